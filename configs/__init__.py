@@ -1,0 +1,1 @@
+"""The example configs, installed as `sandbox_jax.configs` so that they run from any folder."""

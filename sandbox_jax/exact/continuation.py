@@ -1,0 +1,93 @@
+"""Follow the equilibrium from an easy game to the real one, around folds, by pseudo-arclength continuation.
+
+The curve lives in y = (μ, h, τ). At τ a share e^−τ of the agents restarts at the anchor, and λ is eased by
+the same number (see `Equations.gap`). At τ = 0 there is one root, so the curve cannot return there; and it
+cannot leave the simplex. It therefore goes on to τ = ∞, whatever plain iteration would do.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sandbox_jax.exact.equations import Equations
+from sandbox_jax.exact.linear import inverse_of
+from sandbox_jax.operators import as_float, select
+
+_FIRST_STRIDE, _LONGEST_STRIDE = 0.1, 2.0
+# The determinant changes sign on a jump to another branch. If it still does over a stride this short, two
+# branches truly cross, as they do in symmetric games, and the curve goes straight on.
+_CROSSING_STRIDE = 1e-5
+_MOST_CORRECTIONS = 7
+_LEAST_COSINE = 0.8
+
+
+class _Trace(NamedTuple):
+    y: Array
+    tangent: Array
+    orientation: Array
+    stride: Array
+    steps: Array
+
+
+class _Correction(NamedTuple):
+    y: Array
+    tangent: Array
+    orientation: Array
+    change: Array
+    shrinking: Array
+    rounds: Array
+
+
+def follow(equations: Equations, anchor: Array, most_steps: Array) -> Array:
+    """The point x [2S] near an equilibrium where the curve from `anchor` [S] ends, or where it was left."""
+    eps = float(jnp.finfo(anchor.dtype).eps)
+    end = jnp.log1p(equations.sharpness) - 0.55 * jnp.log(eps)
+    tolerance = jnp.maximum(eps**0.4 / (1 + equations.sharpness), eps**0.7)
+    start = jnp.append(equations.point(anchor), 0)
+    forward = jnp.zeros_like(start).at[-1].set(1)
+
+    def gap(y: Array) -> Array:
+        ease = jnp.exp(-y[-1])
+        return equations.gap(y[:-1], anchor, restart=ease, ease=ease)
+
+    def unfinished(trace: _Trace) -> Array:
+        return (trace.y[-1] < end) & (trace.steps < most_steps) & (trace.stride > eps**0.75)
+
+    def step(trace: _Trace) -> _Trace:
+        # The first step only settles on the curve. `vmap` also runs this for lanes that are done.
+        first, live = trace.orientation == 0, unfinished(trace)
+        guess = trace.y + jnp.where(first, 0, trace.stride) * trace.tangent
+
+        def correct(last: _Correction) -> _Correction:
+            value, slope = jax.linearize(gap, last.y)
+            inverse, orientation = inverse_of(
+                lambda dy: jnp.append(slope(dy), (trace.tangent * dy).sum()), guess, equations.game
+            )
+            move, tangent = jax.vmap(inverse)(jnp.stack([jnp.append(value, 0), forward]))
+            change = jnp.linalg.norm(move)
+            shrinking = first | (change < 0.7 * last.change)
+            tangent /= jnp.linalg.norm(tangent)
+            return _Correction(last.y - move, tangent, orientation, change, shrinking, last.rounds + 1)
+
+        def unsettled(last: _Correction) -> Array:
+            most = jnp.where(first, 4 * _MOST_CORRECTIONS, _MOST_CORRECTIONS)
+            return live & (last.change > tolerance) & last.shrinking & (last.rounds < most)
+
+        reach = trace.stride / 2 + 2 * tolerance
+        found = lax.while_loop(
+            unsettled,
+            correct,
+            _Correction(guess, trace.tangent, trace.orientation, reach, live, jnp.int32(0)),
+        )
+        same_branch = (found.orientation == trace.orientation) | (trace.stride < _CROSSING_STRIDE)
+        smooth = (found.tangent * trace.tangent).sum() > _LEAST_COSINE
+        accepted = (found.change <= tolerance) & (first | (same_branch & smooth))
+        growth = jnp.where(found.rounds <= 3, 2, jnp.where(found.rounds <= 5, 1.3, 0.9))
+        stride = jnp.minimum(trace.stride * jnp.where(accepted, growth, 0.4), _LONGEST_STRIDE)
+        kept = select(accepted, found[:3], trace[:3])
+        return _Trace(*kept, stride, trace.steps + 1)
+
+    trace = _Trace(start, forward, as_float(0), as_float(_FIRST_STRIDE), jnp.int32(0))
+    return lax.while_loop(unfinished, step, trace).y[:-1]

@@ -1,0 +1,89 @@
+"""What the driver asks of a learner."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from sandbox_jax import validation
+from sandbox_jax.rollout.environment import Environment, Path, Tally
+
+
+def setting(default: Any, rule: Callable[[str, Any], Any], *, static: bool = False) -> Any:
+    """A learner's field, with the rule that checks it. A static one shapes the compiled program."""
+    return eqx.field(default=default, static=static, metadata={"rule": rule})
+
+
+class Progress(NamedTuple):
+    """A learner's standing within an episode.
+
+    Attributes:
+        mean_field: [S], the episode's contribution to the output.
+        policy: [S, A], likewise.
+        q_values: [S, A], as they stand.
+        tally: The episode's samples so far, from which the verdict estimates the game.
+        error_bar: A 95% bound on the L1 error of `mean_field`, if the learner has one. The verdict then goes by
+            that; otherwise it takes the path to follow `policy`, and holds `mean_field` against its visits.
+    """
+
+    mean_field: Array
+    policy: Array
+    q_values: Array
+    tally: Tally
+    error_bar: Array | None = None
+
+
+class Learner(eqx.Module):
+    """An algorithm and its settings: a pytree whose numbers are leaves, so they sweep without a recompile.
+
+    Attributes:
+        inverse_temperature: λ in softmax(λQ).
+        episodes: K.
+        episode_length: T.
+        averaged_fraction: The share of the episodes, at the end, whose mean is the output.
+    """
+
+    name: ClassVar[str]
+
+    inverse_temperature: Any = setting(3.0, validation.NON_NEGATIVE)
+    episodes: int = setting(300, validation.COUNT, static=True)
+    episode_length: int = setting(50_000, validation.COUNT, static=True)
+    averaged_fraction: Any = setting(0.1, validation.PROBABILITY)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            setattr(self, field.name, self.checked_setting(field.name, getattr(self, field.name)))
+
+    @classmethod
+    def checked_setting(cls, name: str, value: Any) -> Any:
+        about = cls.__dataclass_fields__[name].metadata
+        return validation.fixed(name, value, about["rule"]) if about.get("static") else about["rule"](name, value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What `replace` and a sweep's grid may change, with the present values."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **settings: Any) -> Self:
+        """The same learner with some settings changed, and checked again."""
+        validation.all_known(settings, self.settings, f"setting of {self.name}")
+        return dataclasses.replace(self, **settings)
+
+    @abc.abstractmethod
+    def init(self, environment: Environment) -> Any:
+        """The learner's state before its first step, as a pytree of arrays."""
+
+    @abc.abstractmethod
+    def advance(self, environment: Environment, state: Any, path: Path, stop: Array) -> tuple[Any, Path]:
+        """Learn from the steps after `path.step` up to `stop`. At `path.step` = 0 an episode begins."""
+
+    @abc.abstractmethod
+    def progress(self, state: Any) -> Progress: ...
+
+    def finished(self, state: Any) -> Array:
+        """Whether the run has what it came for, and should stop before its last episode."""
+        return jnp.bool_(False)

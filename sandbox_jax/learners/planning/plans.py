@@ -1,0 +1,91 @@
+"""Solve an estimated game: the best response, and where it takes the population.
+
+Both are corrections to the last round's answer, so an inexact solve is mended by the next, and float32 rounds
+only the correction.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import sequential_vmap
+from jax.scipy.sparse.linalg import gmres
+
+from sandbox_jax.operators import Kernel, normalised
+
+# Up to this many states a chain is factored as a matrix, which takes as long however slowly it mixes.
+_MOST_FACTORED_STATES = 200
+_MOST_POLICY_ITERATIONS = 8
+_LOGIT_ACCURACY = 1e-4
+# Restarting this rarely from the path's visits picks one stationary law where the estimate has several.
+_RESTART = 1e-5
+
+
+def best_q_values(
+    kernel: Kernel, rewards: Array, discount: Array, inverse_temperature: Array, values: Array
+) -> tuple[Array, Array]:
+    """Policy iteration on Q = R + ρ P max Q from `values` [S], which may be off by a constant.
+
+    Returns Q [S, A] less a constant, and that constant. Kept apart, a large one cannot round Q's differences.
+    """
+    top = rewards.max()
+    rewards, states, ones = rewards - top, jnp.arange(len(values)), jnp.ones_like(values)
+
+    def backup(values: Array) -> tuple[Array, Array]:
+        q_values = rewards + discount * kernel.expect(values)
+        return q_values, q_values.max(-1) - values
+
+    def unsettled(loop: tuple[Array, Array, Array, Array]) -> Array:
+        values, _, gap, iterations = loop
+        rounding = 8 * jnp.finfo(gap.dtype).eps * (jnp.abs(values) + jnp.abs(gap)).max()
+        matters = inverse_temperature * jnp.ptp(gap) > _LOGIT_ACCURACY
+        return (matters | (iterations == 0)) & (jnp.ptp(gap) > rounding) & (iterations < _MOST_POLICY_ITERATIONS)
+
+    def improve(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        values, q_values, gap, iterations = loop
+        best = (states, q_values.argmax(-1))
+        greedy = jax.tree.map(lambda table: table[best][:, None], kernel)
+        values += _solve(greedy, discount * ones[:, None], gap - gap.mean(), ones, ones / len(ones), transposed=False)
+        return values, *backup(values), iterations + 1
+
+    values -= values.mean()
+    _, q_values, gap, _ = lax.while_loop(unsettled, improve, (values, *backup(values), jnp.int32(0)))
+    return q_values, (top + discount * gap.mean()) / (1 - discount)
+
+
+def way_to_stationary(kernel: Kernel, policy: Array, visits: Array, mean_field: Array) -> Array:
+    """The stationary law [S] of a policy [S, A], less `mean_field`.
+
+    Agents in a state that the counts [S] hardly show are put back where the path goes.
+    """
+    lost = 1 - (1 - _RESTART) * -jnp.expm1(-4 * visits)
+    kept, restart = policy * (1 - lost[:, None]), normalised(visits)
+    imbalance = kernel.push(mean_field[:, None] * kept) + (lost * mean_field).sum() * restart - mean_field
+    way = _solve(kernel, kept, imbalance, restart, 1 - lost, transposed=True)
+    return way - way.sum() * mean_field
+
+
+def _solve(kernel: Kernel, policy: Array, right: Array, column: Array, row: Array, *, transposed: bool) -> Array:
+    """x [S] with (I − P + column rowᵀ) x = right, where P is the policy's chain or its transpose.
+
+    The term of rank one stands in for the direction that I − P loses, or nearly does.
+    """
+    solve = functools.partial(_solve_one, transposed=transposed)
+    # On the CPU, JAX spreads a batch of factorisations over the pool that it runs on, and waits for them there.
+    # Once a sweep has every thread of the pool waiting so, it hangs.
+    return lax.platform_dependent(kernel, policy, right, column, row, cpu=sequential_vmap(solve), default=solve)
+
+
+def _solve_one(kernel: Kernel, policy: Array, right: Array, column: Array, row: Array, *, transposed: bool) -> Array:
+    if len(right) <= _MOST_FACTORED_STATES:
+        chain = kernel.chain(policy)
+        matrix = jnp.eye(len(right)) - (chain.T if transposed else chain) + column[:, None] * row[None, :]
+        return jnp.linalg.solve(matrix, right)
+
+    def product(x: Array) -> Array:
+        moved = kernel.push(x[:, None] * policy) if transposed else (policy * kernel.expect(x)).sum(-1)
+        return x - moved + column * (row * x).sum()
+
+    scale = jnp.maximum(jnp.abs(right).max(), jnp.finfo(right.dtype).tiny)
+    return scale * gmres(product, right / scale, tol=1e-2, restart=20, maxiter=3, solve_method="incremental")[0]

@@ -1,0 +1,128 @@
+"""`learn_together`: N independent Q-learners in the real N-agent game."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sandbox_jax import exact, validation
+from sandbox_jax.game import Game, TabularGame
+from sandbox_jax.learners import schedules
+from sandbox_jax.operators import as_float, boltzmann_policy, in_working_precision, normalised
+from sandbox_jax.population.crowd import checked_start, crowd_of, require_room, shared_or_own
+from sandbox_jax.rollout import noise
+
+_DEFAULT_RECORDS = 200
+_NUMBERS_AT_ONCE = 2**20
+
+
+class Together(NamedTuple):
+    """What `learn_together` returns. Each of the M records covers the steps since the one before.
+
+    Attributes:
+        step: [M], the last step of each record.
+        distribution: [M, S], the mean of e_t.
+        returns: [M], the mean reward over agents and steps, divided by 1 − ρ.
+        exploitability: [M], the mean over agents of their policies', at that distribution; None for a simulator.
+        q_values: [N, S, A], at the end.
+        policy: [N, S, A], softmax(λQ) at the end.
+    """
+
+    step: Array
+    distribution: Array
+    returns: Array
+    exploitability: Array | None
+    q_values: Array
+    policy: Array
+
+
+def learn_together(
+    game: Game,
+    key: Array,
+    agents: int = 100,
+    steps: int = 20_000,
+    *,
+    q_values: Any = None,
+    inverse_temperature: Any = 3.0,
+    q_step: Any = 0.05,
+    exploration: Any = 0.001,
+    every: int | None = None,
+    initial_distribution: Any = None,
+) -> Together:
+    """Each agent acts on (1 − ψ) softmax(λQ) + ψ / A, and from its own steps alone learns
+
+        Q(s, a) ← Q(s, a) + β (r + ρ max Q(s', ·) − Q(s, a))
+
+    while the game sees the empirical distribution of all N. Pure: it works inside `jit` and `vmap`.
+
+    Args:
+        game: Tables or a simulator.
+        key: Such as `jax.random.key(0)`.
+        agents: N.
+        steps: How many each takes.
+        q_values: A warm start, [S, A] for all or [N, S, A] for each, such as a sweep's over N seeds. 0 by default.
+        inverse_temperature: λ.
+        q_step: β, or a schedule of t − 1.
+        exploration: ψ.
+        every: The steps in a record; by default as few as make at most 200 records. The last may be shorter.
+        initial_distribution: [S], for the first states; by default p₁.
+    """
+    start, words = checked_start(game, initial_distribution), noise.key_words(key)
+    agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
+    every = validation.fixed("every", -(-steps // _DEFAULT_RECORDS) if every is None else every, validation.COUNT)
+    require_room(agents, game.allowed.size, steps // every * game.num_states)
+    first = jnp.zeros(game.allowed.shape) if q_values is None else validation.q_table("q_values", q_values)
+    first = shared_or_own("q_values", first, game, agents)
+    numbers = (
+        validation.NON_NEGATIVE("inverse_temperature", inverse_temperature),
+        schedules.number_or_schedule(validation.PROBABILITY)("q_step", q_step),
+        validation.PROBABILITY("exploration", exploration),
+    )
+    return _learn_together(game, first, start, numbers, words, agents, steps, every)
+
+
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
+def _learn_together(
+    game: Game, first: Array, start: Array, numbers: tuple[Any, ...], key: Array, agents: int, steps: int, every: int
+) -> Together:
+    game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
+    crowd, everyone = crowd_of(game), jnp.arange(agents, dtype=jnp.int32)
+    uniform, step_size = normalised(as_float(game.allowed)), schedules.step_sizes(q_step, 0.0, lag=1)
+
+    def step(time: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        states, q_values, own_rows, distributions, rewards = carry
+        policies = (1 - exploration) * boltzmann_policy(own_rows, inverse_temperature) + exploration * uniform[states]
+        actions = crowd.actions(key, time, noise.thresholds(policies), everyone)
+        distribution = crowd.distribution(states)
+        outcome = crowd.step(key, time, states, actions, distribution)
+        # Reading Q only before its update lets XLA change it in place.
+        next_rows = q_values[everyone, outcome.next_states]
+        old = own_rows[everyone, actions]
+        new = old + step_size(time) * (outcome.rewards + game.discount * next_rows.max(-1) - old)
+        q_values = q_values.at[everyone, states, actions].set(new, unique_indices=True, indices_are_sorted=True)
+        changed = (outcome.next_states == states)[:, None] & (jnp.arange(game.num_actions)[None, :] == actions[:, None])
+        next_rows = jnp.where(changed, new[:, None], next_rows)
+        return outcome.next_states, q_values, next_rows, distributions + distribution, rewards + outcome.rewards.mean()
+
+    def record(carry: Any, done: Array) -> tuple[Any, tuple[Any, ...]]:
+        last = jnp.minimum(done + every, steps)
+        *after, distributions, rewards = lax.fori_loop(done + 1, last + 1, step, (*carry, 0 * start, as_float(0)))
+        distribution, gain = normalised(distributions), None
+        if isinstance(game, TabularGame):
+            gain = lax.map(
+                lambda own: exact.exploitability(game, boltzmann_policy(own, inverse_temperature), distribution),
+                after[1],
+                batch_size=max(_NUMBERS_AT_ONCE // crowd.environment.empty_tally().moves.size, 1),
+            ).mean()
+        return tuple(after), (last, distribution, rewards / as_float(last - done) / (1 - game.discount), gain)
+
+    states = crowd.first_states(key, agents, start)
+    q_values = jnp.where(game.allowed[None], jnp.broadcast_to(first, (agents, *game.allowed.shape)), -jnp.inf)
+    carry: Any = (states, q_values, q_values[everyone, states])
+    (_, q_values, _), records = lax.scan(record, carry, jnp.arange(0, steps, every, dtype=jnp.int32))
+    step_numbers, distribution, returns, gains = records
+    return Together(
+        step_numbers, distribution, returns, gains, q_values, boltzmann_policy(q_values, inverse_temperature)
+    )

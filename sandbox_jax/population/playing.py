@@ -1,0 +1,90 @@
+"""`play`: N agents follow fixed policies."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sandbox_jax import validation
+from sandbox_jax.game import Game
+from sandbox_jax.game.base import first_fault
+from sandbox_jax.operators import as_float, in_working_precision
+from sandbox_jax.population.crowd import checked_start, crowd_of, require_room, shared_or_own
+from sandbox_jax.rollout import noise
+
+
+class Play(NamedTuple):
+    """What `play` returns. After a fault of the game's, such as a state out of range, the numbers are NaN.
+
+    Attributes:
+        distribution: [steps, S], the empirical distribution e_t at which step t is taken.
+        rewards: [steps], the agents' mean reward in each step.
+        returns: [N], each agent's Σ ρ^(t − 1) r_t over the steps.
+        states: [N], where the agents are after the last step.
+    """
+
+    distribution: Array
+    rewards: Array
+    returns: Array
+    states: Array
+
+
+def play(
+    game: Game, policy: Any, key: Array, agents: int = 1000, steps: int = 400, *, initial_distribution: Any = None
+) -> Play:
+    """The N-agent game, in which e_t takes the place of μ. Pure: it works inside `jit` and `vmap`.
+
+    Args:
+        game: Tables or a simulator.
+        policy: [S, A] for all agents, or [N, S, A] for each its own.
+        key: Such as `jax.random.key(0)`.
+        agents: N.
+        steps: How many to take.
+        initial_distribution: [S], from which the first states are drawn independently; by default the game's p₁.
+    """
+    start, words = checked_start(game, initial_distribution), noise.key_words(key)
+    agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
+    policy = checked_policy(game, policy, agents)
+    require_room(agents, game.allowed.size * (policy.ndim == 3), steps * game.num_states)
+    return _play(game, policy, start, words, agents, steps)
+
+
+def checked_policy(game: Game, policy: Any, agents: int | None) -> Any:
+    """A policy [S, A] that keeps to the allowed actions; or, if the agents are counted, one for each."""
+    if hasattr(policy, "policy"):
+        raise ValueError(f"policy is a {type(policy).__name__}: pass its `.policy`.")
+    policy = shared_or_own("policy", validation.array("policy", policy), game, agents)
+    if validation.is_traced((policy, game.allowed)):
+        # No message can depend on a traced value, so a fault makes the results NaN.
+        kept = jnp.where(jnp.broadcast_to(game.allowed, policy.shape), policy, 0).sum(-1)
+        fine = (policy >= 0).all() & (abs(jnp.stack([kept, policy.sum(-1)]) - 1) <= validation.SUM_TOLERANCE).all()
+        return jnp.where(fine, policy, jnp.nan)
+    policy = validation.distribution("policy", policy)
+    if fault := first_fault((policy > 0) & ~np.asarray(game.allowed)):
+        raise ValueError(
+            f"policy gives {policy[fault]:.6g} to {game.describe_pair(*fault[-2:])}, which is not allowed."
+        )
+    return policy
+
+
+@functools.partial(jax.jit, static_argnums=(4, 5))
+def _play(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int) -> Play:
+    game, policy, start = in_working_precision((game, policy, start))
+    crowd, thresholds = crowd_of(game), noise.thresholds(policy)
+    own_rows = game.num_states * jnp.arange(agents, dtype=jnp.int32) if policy.ndim == 3 else 0
+
+    def step(carry: tuple[Array, Array], time: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        states, returns = carry
+        distribution = crowd.distribution(states)
+        outcome = crowd.step(key, time, states, crowd.actions(key, time, thresholds, own_rows + states), distribution)
+        returns += game.discount ** as_float(time - 1) * outcome.rewards
+        return (outcome.next_states, returns), (distribution, outcome.rewards.mean())
+
+    spoilt = jnp.where(jnp.isfinite(policy).all(), as_float(0), jnp.nan)
+    first = crowd.first_states(key, agents, start), jnp.full(agents, spoilt)
+    (states, returns), (distribution, rewards) = lax.scan(step, first, jnp.arange(1, steps + 1, dtype=jnp.int32))
+    faulty = ~jnp.isfinite(jnp.cumsum(rewards + spoilt))
+    return Play(jnp.where(faulty[:, None], jnp.nan, distribution), rewards + spoilt, returns, states)

@@ -1,0 +1,72 @@
+"""What the command line prints of the catalogue and of exact equilibria."""
+
+import inspect
+import json
+
+import numpy as np
+import xarray as xr
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from sandbox_jax.games import CATALOGUE
+from sandbox_jax.report.settings import label
+
+_MOST_STATES = 30
+_MOST_ACTIONS = 4
+
+
+def print_catalogue(console: Console) -> None:
+    for name, build in CATALOGUE.items():
+        summary, _, rest = (inspect.getdoc(build) or "").partition("\n")
+        meanings = " ".join(rest.partition("Args:")[2].split())
+        table = Table.grid(padding=(0, 2))
+        parameters = list(inspect.signature(build).parameters.values())
+        for parameter, following in zip(parameters, [*parameters[1:], None], strict=True):
+            meaning = meanings.partition(f"{parameter.name}: ")[2]
+            meaning = meaning.partition(f" {following.name}: ")[0] if following else meaning
+            default = "" if parameter.default is None else f" = {json.dumps(parameter.default)}"
+            table.add_row(Text(parameter.name + default), Text(meaning))
+        console.print(Text(name, style="bold"), Text(summary), sep="\n")
+        console.print(Padding(table, (0, 0, 1, 2)))
+
+
+def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
+    """One setting of `solve_grid`: its residual, then μ and π state by state."""
+    outcome = "solved" if equilibrium["converged"] else "NOT solved, so this is only the best attempt"
+    title = ", ".join(filter(None, (equilibrium.attrs["game"], label(equilibrium))))
+    console.print(
+        Text(
+            f"{title}: {outcome}. Residual {float(equilibrium['residual']):.1e}, "
+            f"exploitability {float(equilibrium['exploitability']):.4g}."
+        )
+    )
+    states, actions = _names(equilibrium, "state"), _names(equilibrium, "action")
+    mean_field, policy = equilibrium["mean_field"].values, equilibrium["policy"].values
+    few_actions = len(actions) <= _MOST_ACTIONS
+    table = Table(box=box.SIMPLE_HEAD)
+    if len(states) > _MOST_STATES:
+        table.caption = f"The {_MOST_STATES} fullest of {len(states):,} states; --out saves all."
+    table.add_column("state")
+    for heading in ("mean field", *(actions if few_actions else ("likeliest action", "its probability"))):
+        table.add_column(Text(heading), justify="right")
+    for state in np.sort(np.argsort(-mean_field)[:_MOST_STATES]):
+        row = policy[state]
+        cells = [f"{share:.4f}" for share in row] if few_actions else [actions[row.argmax()], f"{row.max():.4f}"]
+        table.add_row(*map(Text, (states[state], f"{mean_field[state]:.6f}", *cells)))
+    console.print(table)
+
+
+def _names(results: xr.Dataset, dim: str) -> list[str]:
+    axes = {
+        str(name).removeprefix(f"{dim}_"): values.values
+        for name, values in results[dim].coords.items()
+        if values.dims == (dim,) and name != dim
+    }
+    if not axes:
+        return [str(name) for name in results[dim].values]
+    return [
+        " ".join(f"{axis}={values[index]:.4g}" for axis, values in axes.items()) for index in range(results.sizes[dim])
+    ]

@@ -1,0 +1,115 @@
+"""The report: one HTML page that needs nothing beside it, and a CSV of the runs."""
+
+import base64
+import io
+import itertools
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import xarray as xr
+from matplotlib.figure import Figure
+
+from sandbox_jax.report import plots
+from sandbox_jax.report.figures import mean_field_figure
+from sandbox_jax.report.ranking import failures, ranking, runs_table
+from sandbox_jax.report.settings import at_place, label, parameters, score_title, shown
+from sandbox_jax.sweeps import store
+from sandbox_jax.verdict import REASONS
+
+_MOST_ROWS, _MOST_RANKED_IN_FIGURE, _MOST_MAPS, _MOST_SEEDS = 1000, 15, 6, 12
+# A spreadsheet runs a cell that begins with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def write_report(results: xr.Dataset, folder: str | Path) -> Path:
+    """Write report.html and runs.csv in a folder, and return the page's path."""
+    if "seed" not in results.dims:
+        raise ValueError("These results hold exact equilibria, not a sweep's runs: there is nothing to report.")
+    folder, table = Path(folder).expanduser(), runs_table(results)
+    if "learner" in table:
+        table["learner"] = [
+            f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text for text in table["learner"]
+        ]
+    # The mark at the start makes spreadsheets read UTF-8.
+    store.write_whole(folder / store.TABLE_FILE, lambda file: table.to_csv(file, index=False, encoding="utf-8-sig"))
+    page = _page(results).encode()
+    store.write_whole(folder / store.REPORT_FILE, lambda file: file.write(page))
+    return folder / store.REPORT_FILE
+
+
+def _page(results: xr.Dataset) -> str:
+    ranked, failed = ranking(results), dict(failures(results))
+    best, finished = ranked.iloc[0], int(results["finished"].sum())
+    ranks = {place: rank for rank, place in enumerate(ranked.index, 1)}
+    top = ranked.head(_MOST_ROWS)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sandbox_jax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"score": _score, "shown": shown, "count": "{:,.0f}".format}
+    return environment.get_template("page.html").render(
+        attrs=results.attrs,
+        score=score_title(results),
+        measured="mean_field_error" in results,
+        settings=len(ranked),
+        seeds=results.sizes["seed"],
+        runs=results["finished"].size,
+        finished=finished,
+        converged=int(results["converged"].sum()),
+        best=best.to_dict() | {"label": label(at_place(results, ranked.index[0]))},
+        overlapping=int((ranked["low"].iloc[1:] <= best["high"]).sum()),
+        parameters=parameters(results),
+        rows=top.to_dict("records"),
+        figures=_figures(results, ranked) if finished else {},
+        advice=[
+            (*REASONS[reason], int(results[reason].sum()))
+            for reason in REASONS
+            if reason in results and results[reason].any()
+        ],
+        failures=[
+            (
+                ranks[place],
+                label(at_place(results, place)),
+                {name: _seeds(each) for name, each in failed[place].items()},
+            )
+            for place in sorted(failed, key=lambda place: ranks[place])[:_MOST_ROWS]
+        ],
+        failed_settings=len(failed),
+        details={name: json.loads(results.attrs[f"{name}_settings"]) for name in ("game", "learner")},
+    )
+
+
+def _figures(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
+    def drawn(plot: Callable[..., Any], size: tuple[float, float], *names: str, **options: Any) -> str:
+        figure = Figure(figsize=size, layout="constrained")
+        plot(results, *names, ax=figure.subplots(), **options)
+        return _image(figure)
+
+    varied = [name for name in parameters(results) if ranked[name].nunique() > 1]
+    pairs = list(itertools.islice(itertools.combinations(varied, 2), _MOST_MAPS))
+    height = 1 + 0.26 * min(len(ranked), _MOST_RANKED_IN_FIGURE)
+    clocks = ("samples", "seconds") if "history_seconds" in results else ("samples",)
+    return {
+        "ranking": drawn(plots.plot_ranking, (10, height), most=_MOST_RANKED_IN_FIGURE) if len(ranked) > 1 else "",
+        "maps": [(pair, drawn(plots.plot_heat_map, (5.4, 4), *pair)) for pair in pairs],
+        "more_maps": math.comb(len(varied), 2) - len(pairs),
+        "curves": [(clock, drawn(plots.plot_error, (10, 4.6), against=clock, most=6)) for clock in clocks],
+        "mean_field": _image(mean_field_figure(at_place(results, ranked.index[0]))),
+    }
+
+
+def _image(figure: Figure) -> str:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=120, metadata={"Software": None})
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+
+
+def _score(value: float) -> str:
+    return "" if math.isnan(value) else "failed" if math.isinf(value) else f"{value:#.3g}"
+
+
+def _seeds(seeds: list[int]) -> str:
+    more = f" and {len(seeds) - _MOST_SEEDS:,} more" if len(seeds) > _MOST_SEEDS else ""
+    return ", ".join(map(str, seeds[:_MOST_SEEDS])) + more

@@ -1,0 +1,69 @@
+"""Rank a sweep's settings, and lay its runs out as a table."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.stats import binom
+
+from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores
+from sandbox_jax.verdict import REASONS
+
+
+def ranking(results: xr.Dataset) -> pd.DataFrame:
+    """A row for each setting, the lowest median score first. The index is the setting's flat place in the grid.
+
+    The columns are its parameters; `median`, with `low` and `high` of a 95% bootstrap interval over the seeds; and
+    the counts `finished` and `converged`. A run that failed counts as infinitely far off.
+    """
+    seeds = results.sizes["seed"]
+    ordered = np.sort(scores(results).values.reshape(-1, seeds))
+    counts = np.count_nonzero(~np.isnan(ordered), axis=1)
+    bounds = np.full((3, len(ordered)), np.nan)
+    for count in np.unique(counts[counts > 0]):
+        rows = ordered[counts == count, :count]
+        bounds[:, counts == count] = np.median(rows, axis=1), *_interval(rows)
+    template = results["converged"].isel(seed=0, drop=True)
+    columns = {name: results[name].broadcast_like(template).values.ravel() for name in parameters(results)}
+    totals = {name: results[name].values.reshape(-1, seeds).sum(1) for name in ("finished", "converged")}
+    table = pd.DataFrame(columns | dict(zip(("median", "low", "high"), bounds, strict=True)) | totals)
+    return table.sort_values("median", kind="stable")
+
+
+def _interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The percentile bootstrap of the median of sorted rows, with no resampling error.
+
+    A resample's k-th smallest is at most the j-th of the n values when k or more of its draws are, which is binomial.
+    For an even n, the lower of the two middle values gives the low end and the upper the high end.
+    """
+    count = ordered.shape[1]
+    if count == 1:
+        return (np.full(len(ordered), np.nan),) * 2
+    at_most = binom.sf((count - 1) // 2, count, np.arange(1, count + 1) / count)
+    first = int(np.argmax(at_most >= 0.025))
+    return ordered[:, first], ordered[:, -1 - first]
+
+
+def runs_table(results: xr.Dataset) -> pd.DataFrame:
+    """A row for each run, and a column for each parameter, the seed, and each number or flag that a run has one of."""
+    leading = (*grid_keys(results), "seed")
+    own = [str(name) for name, variable in results.data_vars.items() if variable.dims == leading]
+    first = [name for name in ("finished", "converged", score_name(results)) if name in own]
+    names = [*parameters(results), "seed", *first, *(name for name in own if name not in first)]
+    return pd.DataFrame({name: results[name].broadcast_like(results["converged"]).values.ravel() for name in names})
+
+
+def failures(results: xr.Dataset) -> list[tuple[int, dict[str, list[Any]]]]:
+    """For each setting with finished runs that did not converge: its flat place, and their seeds by reason."""
+    seeds = results["seed"].values
+    flags = {
+        name: results[reason].values.reshape(-1, len(seeds))
+        for reason, (name, _) in REASONS.items()
+        if reason in results
+    }
+    failed = np.flatnonzero(np.any([flag.any(1) for flag in flags.values()], axis=0))
+    return [
+        (int(place), {name: seeds[flag[place]].tolist() for name, flag in flags.items() if flag[place].any()})
+        for place in failed
+    ]

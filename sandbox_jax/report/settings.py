@@ -1,0 +1,98 @@
+"""Take a sweep's results apart by setting, and summarise over seeds."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from sandbox_jax.sweeps.grid import LEARNER, SETTING
+
+# The spread shown everywhere: the middle 80% of the seeds, around their median.
+QUANTILES = (0.1, 0.5, 0.9)
+_NOT_PARAMETERS = ("seed", SETTING, "state_count", "action_count")
+
+
+def grid_keys(results: xr.Dataset) -> list[str]:
+    """The dimensions before "seed"."""
+    return [str(dim) for dim in results["converged"].dims if dim != "seed"]
+
+
+def parameters(results: xr.Dataset) -> list[str]:
+    """The coordinates that vary along those dimensions: the grid's keys, and those of a list of settings."""
+    along = {str(name): values.dims for name, values in results.coords.items() if name not in _NOT_PARAMETERS}
+    return [name for dim in grid_keys(results) for name, dims in along.items() if dims == (dim,)]
+
+
+def spread(values: Any) -> np.ndarray:
+    """The `QUANTILES` [3, ...] over the first axis. Runs that are not finite are left out."""
+    values = np.where(np.isfinite(values), values, np.nan)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN slice")
+        return (np.nanquantile if np.isnan(values).any() else np.quantile)(values, QUANTILES, axis=0)
+
+
+def score_name(results: xr.Dataset) -> str:
+    """The variable that says how good a run is: its true error, or without a model its own residual."""
+    return "mean_field_error" if "mean_field_error" in results else "response_gap"
+
+
+def score_title(results: xr.Dataset) -> str:
+    return "error of μ" if "mean_field_error" in results else "residual of μ"
+
+
+def scores(results: xr.Dataset) -> xr.DataArray:
+    """Each run's score: ∞ for one that failed, which must count against its setting, and NaN for one not yet done."""
+    return results[score_name(results)].fillna(np.inf).where(~results["not_finite"], np.inf).where(results["finished"])
+
+
+def at_place(results: xr.Dataset, place: int) -> xr.Dataset:
+    """The results of one setting, by its flat place in the grid, without the padding of a smaller game."""
+    keys = grid_keys(results)
+    setting = results.isel(dict(zip(keys, np.unravel_index(place, [results.sizes[key] for key in keys]), strict=True)))
+    return trimmed(setting)
+
+
+def trimmed(setting: xr.Dataset) -> xr.Dataset:
+    counts = {"state": "state_count", "next_state": "state_count", "action": "action_count"}
+    return setting.isel(
+        {dim: slice(int(setting[n])) for dim, n in counts.items() if n in setting and dim in setting.dims}
+    )
+
+
+def best_settings(results: xr.Dataset, most: int) -> list[xr.Dataset]:
+    """The results of each setting in the grid's order; if there are over `most`, the best by median score."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN slice")
+        medians = np.nanmedian(scores(results).values.reshape(-1, results.sizes["seed"]), axis=1)
+    chosen = np.argsort(medians, kind="stable")[:most] if len(medians) > most else range(len(medians))
+    return [at_place(results, place) for place in chosen]
+
+
+def label(setting: xr.Dataset, separator: str = ", ", digits: int = 6) -> str:
+    """The grid's values at one setting of the results; empty without a grid."""
+    scalars = {str(key): value.item() for key, value in setting.coords.items() if value.ndim == 0}
+    return described({key: value for key, value in scalars.items() if key not in _NOT_PARAMETERS}, separator, digits)
+
+
+def described(values: Mapping[str, Any], separator: str = ", ", digits: int = 6) -> str:
+    """Values as a config writes them, such as `one_way=true`. A learner's label stands alone."""
+    return separator.join(value if key == LEARNER else f"{key}={shown(value, digits)}" for key, value in values.items())
+
+
+def shown(value: Any, digits: int = 6) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, str | float):
+        return value if isinstance(value, str) else f"{value:.{digits}g}"
+    return json.dumps(value)
+
+
+def learner_setting(setting: xr.Dataset, name: str) -> Any:
+    """A learner's value at one setting, whether or not it was swept."""
+    settings = json.loads(setting.attrs["learner_settings"])
+    settings = settings[setting[LEARNER].item()] if LEARNER in setting.coords else settings
+    if name in settings:
+        return settings[name]
+    return setting[f"learner.{name}" if f"learner.{name}" in setting.coords else name].item()

@@ -1,0 +1,139 @@
+"""Compile the kernel for one size of game, into a cache that many processes and unlike machines can share."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jaxlib
+
+SOURCES = Path(__file__).parent
+_HANDLER = SOURCES / "handler.cc"
+_SECONDS_TO_COMPILE = 600
+
+
+class BuildError(Exception):
+    """Why there is no kernel, in one line."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a kernel is built for. As constants, they unroll its loops and free its registers."""
+
+    states: int
+    actions: int
+    slots: int
+    dense: bool
+    float64: bool
+
+    def definitions(self) -> list[str]:
+        values = {"STATES": self.states, "ACTIONS": self.actions, "SLOTS": self.slots, "DENSE": int(self.dense)}
+        return [
+            f"-D{name}={value}" for name, value in (values | {"REAL": "double" if self.float64 else "float"}).items()
+        ]
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler with its flags, the kernel's source for it, and flags that make it print what it is and targets."""
+
+    command: tuple[str, ...]
+    source: Path
+    describe: tuple[str, ...]
+
+
+def cpu_toolchain() -> Toolchain:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    # The predefined macros name the compiler's version and every instruction set that "native" turns on.
+    macros = ("-dM", "-E", "-x", "c++", os.devnull)
+    # Left to itself, the compiler packs neighbouring paths' scalars into vectors, at a loss.
+    flags = ("-std=c++17", "-O3", "-march=native", "-fno-tree-slp-vectorize", "-fPIC")
+    return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
+
+
+def cuda_toolchain(compute_capability: str) -> Toolchain:
+    compiler = shlex.split(os.environ.get("CUDACXX") or "nvcc")
+    flags = (
+        "-std=c++17",
+        "-O3",
+        f"-arch=sm_{compute_capability.replace('.', '')}",
+        "-Xcompiler=-fPIC",
+        "-DWITH_STREAM",
+    )
+    return Toolchain((*compiler, *flags), SOURCES / "cuda.cu", ("--version",))
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("SANDBOX_JAX_CACHE") or caches / "sandbox_jax").expanduser().absolute()
+
+
+def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
+    """The kernel's shared library, built unless the folder has it."""
+    sources = [*sorted(SOURCES.glob("*.h")), _HANDLER, toolchain.source]
+    try:
+        description = sorted(_run([*toolchain.command, *toolchain.describe]).splitlines())
+        system = (platform.machine(), platform.libc_ver(), jaxlib.__version__)
+        key = (toolchain.command, description, system, [source.read_bytes() for source in sources])
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        headers = ["-I", jax.ffi.include_dir(), "-I", str(SOURCES)]
+        # The handler runs once a block, and XLA's header takes three times as long to optimise as to read.
+        handler_flags = ["-c", "-O1", "-w", *headers, str(_HANDLER)]
+        command = [part for part in toolchain.command if part != "-O3"]
+        handler = _cached(folder / f"handler-{_digest(key)}.o", [*command, *handler_flags])
+        kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(handler)]
+        return _cached(folder / f"kernel-{_digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
+    except OSError as error:
+        raise BuildError(f"{error.filename or folder}: {error.strerror}") from error
+
+
+def registered(path: Path, platform_name: str) -> str:
+    """Load a library, and return the name that `jax.ffi.ffi_call` knows it by."""
+    try:
+        handler = ctypes.CDLL(str(path)).Rollout
+    except (OSError, AttributeError) as error:
+        raise BuildError(f"{error}; delete that file to have it built again") from error
+    # The name holds the key, so JAX's own cache of compiled programs cannot mix kernels up.
+    name = f"sandbox_jax_{path.stem}"
+    if name not in _REGISTERED:
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform_name)
+        _REGISTERED.add(name)
+    return name
+
+
+_REGISTERED: set[str] = set()
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+
+def _cached(path: Path, command: list[str]) -> Path:
+    """Build aside and rename, so that no process ever sees half a file, and none waits for a lock."""
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as aside:
+            built = Path(aside) / path.name
+            _run([*command, "-o", str(built)])
+            with built.open("rb") as file:
+                os.fsync(file.fileno())
+            built.replace(path)
+    return path
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_SECONDS_TO_COMPILE)
+    except FileNotFoundError:
+        raise BuildError(f"there is no compiler {command[0]!r}; install one, or name it in CXX or CUDACXX") from None
+    except subprocess.TimeoutExpired:
+        raise BuildError(f"{command[0]} did not finish in {_SECONDS_TO_COMPILE} s") from None
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[0])}")
+    return done.stdout

@@ -1,0 +1,118 @@
+// The parts of one step of a path, for the CPU and for CUDA alike: draw, count, and update Q.
+// The build defines the game's sizes STATES, ACTIONS and SLOTS, whether it is DENSE, and the type REAL.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__CUDACC__)
+#define INLINE __host__ __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#else
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 8")
+#endif
+#if defined(__SSE2__) && !defined(__CUDACC__)
+#define WITH_SSE
+#include <emmintrin.h>
+#endif
+
+using Real = REAL;
+constexpr size_t kPairs = size_t(STATES) * ACTIONS, kMoves = kPairs * SLOTS;
+static_assert(kMoves < (1ull << 32), "A move must fit in 32 bits.");
+
+// Threefry-2x32-20, as in noise.py, is five groups of four rounds, with a key added before each and after the last.
+// A Word is one integer or a vector of them.
+constexpr int kGroups = 5;
+
+INLINE void group_key(uint32_t key0, uint32_t key1, int group, uint32_t& for_x, uint32_t& for_y) {
+  const uint32_t keys[3] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDA};
+  for_x = keys[group % 3], for_y = keys[(group + 1) % 3] + group;
+}
+
+template <class Word>
+INLINE void four_rounds(int group, Word& x, Word& y) {
+  const int rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+  UNROLL for (int round = 0; round < 4; ++round) {
+    const int bits = rotations[group % 2][round];
+    x += y;
+    y = (y << bits | y >> (32 - bits)) ^ x;
+  }
+}
+
+// A draw is the top 24 bits of a word.
+constexpr int kUnusedBits = 8;
+
+// A path's tables. Neighbouring entries of the last three lie Stride apart. With Crowded, other paths run on the same
+// core, so one vector instruction is better than several scalar ones that would answer sooner.
+template <size_t Stride = 1, bool Crowded = false>
+struct Tables {
+  const int32_t* move_thresholds;  // [S, A, B]
+  const uint32_t* arrivals;        // [S, A, B], unless the game is dense
+  uint32_t* counts;                // [S, A, B]
+  const int32_t* policy;           // [S, A], thresholds
+  const Real* rewards;             // [S, A]
+  Real* q_values;                  // [S, A]
+
+  // A pair is a flat index into [S, A], and a move is one into [S, A, B].
+  INLINE uint32_t choose(size_t state, const int32_t& draw) const {
+    return uint32_t(state * ACTIONS + pick<ACTIONS, Stride>(policy + state * ACTIONS * Stride, draw));
+  }
+
+  INLINE uint32_t move(size_t pair, const int32_t& draw) const {
+    return uint32_t(pair * SLOTS + pick<SLOTS, 1>(move_thresholds + pair * SLOTS, draw));
+  }
+
+  // Counts a move, and returns the state that it leads to.
+  INLINE uint32_t arrive(size_t pair, size_t move) const {
+#ifdef __CUDA_ARCH__
+    // No other thread has these counts, but an atomic sum does not wait for memory.
+    atomicAdd(counts + move, 1u);
+#else
+    ++counts[move];
+#endif
+    return DENSE ? uint32_t(move - pair * SLOTS) : in_range(arrivals[move]);
+  }
+
+  INLINE void learn(size_t pair, size_t next_state, Real step_size, Real discount) const {
+    Real& q = q_values[pair * Stride];
+    q += step_size * (rewards[pair * Stride] + discount * largest(q_values + next_state * ACTIONS * Stride) - q);
+  }
+
+  static INLINE uint32_t in_range(uint32_t state) { return state < STATES ? state : STATES - 1; }
+
+ private:
+  // How many of a row's thresholds are at or below a draw. Whatever they hold, the answer is under Width.
+  template <size_t Width, size_t Apart>
+  static INLINE size_t pick(const int32_t* row, const int32_t& draw) {
+    if constexpr (Width > 5) {
+      // All ones if the threshold is at or below the draw. A comparison would become a branch, and be mispredicted.
+      const int32_t passed = int32_t(uint32_t(row[(Width / 2 - 1) * Apart]) + ~uint32_t(draw)) >> 31;
+      const size_t skipped = uint32_t(passed) & (Width / 2);
+      return skipped + pick<Width - Width / 2, Apart>(row + skipped * Apart, draw);
+#ifdef WITH_SSE
+    } else if constexpr (Crowded && Width >= 4) {
+      const __m128i above = _mm_cmpgt_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(row)), _mm_set1_epi32(draw));
+      return uint32_t(__builtin_ctz(_mm_movemask_ps(_mm_castsi128_ps(above)) | 1 << (Width - 1)));
+#endif
+    } else {
+      size_t above = 0;
+      for (size_t i = 0; i + 1 != Width; ++i) above += uint32_t(draw) < uint32_t(row[i * Apart]);
+      return Width - 1 - above;
+    }
+  }
+
+  static INLINE Real largest(const Real* row) {
+#ifdef WITH_SSE
+    if constexpr (Stride == 1 && ACTIONS >= (Crowded ? 4 : 12) && sizeof(Real) == 4) {
+      const float* entries = reinterpret_cast<const float*>(row);
+      __m128 best = _mm_loadu_ps(entries + ACTIONS - 4);
+      for (size_t action = 0; action + 4 < ACTIONS; action += 4) best = _mm_max_ps(best, _mm_loadu_ps(entries + action));
+      best = _mm_max_ps(best, _mm_movehl_ps(best, best));
+      return _mm_cvtss_f32(_mm_max_ss(best, _mm_shuffle_ps(best, best, 1)));
+    }
+#endif
+    Real best = row[0];
+    for (size_t action = 1; action != ACTIONS; ++action) best = best > row[action * Stride] ? best : row[action * Stride];
+    return best;
+  }
+};

@@ -1,0 +1,34 @@
+"""The exact equilibrium for each setting of a grid."""
+
+import jax
+import numpy as np
+import xarray as xr
+
+from sandbox_jax import exact
+from sandbox_jax.sweeps.grid import Grid
+from sandbox_jax.sweeps.variables import label_coordinates
+
+_DIMS: dict[str, tuple[str, ...]] = {
+    "mean_field": ("state",),
+    "policy": ("state", "action"),
+    "q_values": ("state", "action"),
+}
+
+
+def solve_grid(grid: Grid) -> xr.Dataset:
+    """The fields of `Equilibrium`, and its exploitability, over the grid's keys."""
+    coordinates, rows = label_coordinates(grid), []
+    for setting in grid.settings:
+        found = exact.solve(setting.game, setting.learner.inverse_temperature)
+        gain = jax.jit(exact.exploitability)(setting.game, found.policy, found.mean_field)
+        rows.append(jax.device_get(found._asdict() | {"exploitability": gain}))
+    sizes = {dim: len(coordinates[dim]) for dim in ("state", "action")}
+    variables = {}
+    for name, first in rows[0].items():
+        dims = _DIMS.get(name, ())
+        # A smaller game leaves NaN after its own states and actions.
+        array = np.full((*grid.shape[:-1], *(sizes[dim] for dim in dims)), np.nan if dims else 0, first.dtype)
+        for setting, row in zip(grid.settings, rows, strict=True):
+            array[setting.place + tuple(map(slice, row[name].shape))] = row[name]
+        variables[name] = ((*grid.axes, *dims), array)
+    return xr.Dataset(variables, coordinates, {"game": grid.game.name})

@@ -1,0 +1,62 @@
+"""Measure runs against the exact equilibrium. A run's errors depend on no other run."""
+
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from sandbox_jax import exact
+from sandbox_jax.game import Game
+
+# A converged run this far from the equilibrium that p₁ leads to may have found another.
+_ELSEWHERE = 0.05
+_MOST_REMEMBERED = 256
+
+
+class Equilibria:
+    """Solves each setting once for all its seeds, whichever threads run them.
+
+    The solver keeps the runs' precision: JAX miscompiles a function that closes over a NumPy array, as users'
+    games do, once it has been traced in both precisions.
+    """
+
+    def __init__(self) -> None:
+        self._solved: dict[Hashable, exact.Equilibrium] = {}
+        self._lock = threading.Lock()
+
+    def first(self, key: Hashable, game: Game, inverse_temperature: Any) -> exact.Equilibrium:
+        """The solver's answer from p₁. The key tells this game and λ from the others."""
+        with self._lock:
+            if key not in self._solved:
+                if len(self._solved) == _MOST_REMEMBERED:
+                    del self._solved[next(iter(self._solved))]
+                self._solved[key] = jax.device_get(exact.solve(game, inverse_temperature))
+            return self._solved[key]
+
+    def errors(self, key: Hashable, game: Game, inverse_temperature: Any, run: dict[str, Any]) -> dict[str, Any]:
+        """One run's errors against the nearest equilibrium found; NaN if none is."""
+        nearest = self.first(key, game, inverse_temperature)
+        distance = np.abs(run["mean_field"] - nearest.mean_field).sum() if nearest.converged else np.inf
+        if run["converged"] and distance > _ELSEWHERE:
+            other = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=run["mean_field"]))
+            if other.converged and np.abs(run["mean_field"] - other.mean_field).sum() < distance:
+                nearest = other
+        errors = jax.device_get(_errors(run["mean_field"], run["policy"], run["history_mean_field"], nearest))
+        if not nearest.converged:
+            errors = {name: np.full_like(value, np.nan) for name, value in errors.items()}
+        return errors | {"exact_residual": nearest.residual}
+
+
+@jax.jit
+def _errors(mean_field: Array, policy: Array, history: Array, nearest: exact.Equilibrium) -> dict[str, Array]:
+    return {
+        "exact_mean_field": nearest.mean_field,
+        "exact_policy": nearest.policy,
+        "mean_field_error": exact.mean_field_error(mean_field, nearest.mean_field),
+        "policy_error": exact.policy_error(policy, nearest.policy),
+        "weighted_policy_error": exact.weighted_policy_error(policy, nearest.policy, nearest.mean_field),
+        "history_mean_field_error": exact.mean_field_error(history, nearest.mean_field[None, :]),
+    }

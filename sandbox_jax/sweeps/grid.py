@@ -1,0 +1,259 @@
+"""The settings of a sweep: every combination along its axes, checked before any compute."""
+
+import functools
+import inspect
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from sandbox_jax import driver, validation
+from sandbox_jax.game import Game, fingerprint, rebuildable
+from sandbox_jax.games import CATALOGUE
+from sandbox_jax.learners import Learner
+
+MOST_RUNS = 1_000_000
+# The axes of a sweep that was given several learners, and of one that was given a list of settings.
+LEARNER, SETTING = "learner", "setting"
+
+Games = Game | Callable[..., Game]
+Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
+GridLike = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None
+# Along each axis, what each step sets: a value for each of one or more keys.
+Axes = dict[str, list[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One combination: its place along each axis, its values by key, and the game and learner that they make."""
+
+    place: tuple[int, ...]
+    values: dict[str, Any]
+    game: Game
+    learner: Learner
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The axes, the seeds and every combination; and before the keys change them, the game and the learners by label.
+
+    Attributes:
+        swept: For "game" and for "learner", the names that keys stand for.
+        builds: The game for each choice of the keys that need it built again, by that choice as text.
+    """
+
+    axes: Axes
+    seeds: list[int]
+    settings: list[Setting]
+    game: Game
+    learners: dict[str, Learner]
+    swept: dict[str, set[str]]
+    builds: dict[str, Game]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*map(len, self.axes.values()), len(self.seeds))
+
+    @functools.cached_property
+    def alike(self) -> list[list[Setting]]:
+        """The settings in groups that share one compiled program."""
+        groups: dict[Any, list[Setting]] = {}
+        for setting in self.settings:
+            leaves, structure = jax.tree.flatten((setting.game, setting.learner))
+            groups.setdefault((structure, *(getattr(leaf, "shape", ()) for leaf in leaves)), []).append(setting)
+        return list(groups.values())
+
+
+def combinations(axes: Axes) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
+    """Each place along the axes, with its values."""
+    for steps in itertools.product(*(enumerate(axis) for axis in axes.values())):
+        yield tuple(index for index, _ in steps), {key: value for _, step in steps for key, value in step.items()}
+
+
+def as_text(values: Mapping[str, Any]) -> str:
+    """What names a setting in saved files, whatever its place."""
+    return json.dumps(values, sort_keys=True)
+
+
+def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Grid:
+    """A key changes the game, or else each learner that has a setting of that name."""
+    given, seed_list = _given_axes(grid), _seed_list(seeds)
+    game = _first_built(game, given) if callable(game) else game
+    learners = labelled(learner)
+    for each in learners.values():
+        driver.require_parts(game, each)
+    runs = math.prod(map(len, given.values())) * len(seed_list) * len(learners)
+    if runs > MOST_RUNS:
+        raise ValueError(f"seeds × grid makes {runs:,} runs: a sweep may have at most {MOST_RUNS:,}.")
+
+    parts: dict[str, list[Any]] = {"game": [game], LEARNER: list(learners.values())}
+    keys = [key for axis in given.values() for key in dict.fromkeys(key for step in axis for key in step)]
+    owners = {key: _owner(key, parts) for key in keys}
+    for (part, name), count in Counter(owners[key] for key in keys).items():
+        if count > 1:
+            raise ValueError(f"grid names the {part}'s {name} twice: keep one of the two keys.")
+    axes = {} if isinstance(learner, Learner) else {LEARNER: [{LEARNER: label} for label in learners]}
+    axes |= {name: _checked_axis(name, axis, owners, parts) for name, axis in given.items()}
+
+    def changes(values: Mapping[str, Any], part: str, names: Iterable[str]) -> dict[str, Any]:
+        return {name: values[key] for key, (owner, name) in owners.items() if owner == part and name in names}
+
+    tried = {
+        owners[key][1]: [step[key] for step in steps]
+        for steps in axes.values()
+        for key in steps[0]
+        if key != LEARNER and owners[key][0] == "game"
+    }
+    rebuilt = {name for name, values in tried.items() if _needs_rebuilding(game, name, values)}
+    builds: dict[str, Game] = {}
+    made: dict[Any, Any] = {}
+
+    def variant(original: Any, settings: Mapping[str, Any]) -> Any:
+        if (key := (id(original), *settings.items())) not in made:
+            made[key] = original.replace(**settings) if settings else original
+        return made[key]
+
+    settings = []
+    for place, values in combinations(axes):
+        if (choice := as_text(arguments := changes(values, "game", rebuilt))) not in builds:
+            builds[choice] = game.rebuilt(**arguments) if arguments else game
+        base = learners[values[LEARNER]] if LEARNER in values else parts[LEARNER][0]
+        changed_game = variant(builds[choice], changes(values, "game", game.settings.keys() - rebuilt))
+        settings.append(Setting(place, values, changed_game, variant(base, changes(values, LEARNER, base.settings))))
+    swept = {part: {name for owner, name in owners.values() if owner == part} for part in parts}
+    return Grid(axes, seed_list, settings, game, learners, swept, builds)
+
+
+def _first_built(build: Callable[..., Game], given: Axes) -> Game:
+    """A function's game. Arguments without a default take their first values in the grid."""
+    first = {str(key).removeprefix("game."): value for steps in given.values() for key, value in steps[0].items()}
+    needed = [
+        name
+        for name, each in inspect.signature(build).parameters.items()
+        if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
+    for name in set(needed) - set(first):
+        raise ValueError(f"The game's function needs {name}: give it a default, or values in the grid.")
+    return rebuildable(build)(**{name: first[name] for name in needed})
+
+
+def _needs_rebuilding(game: Game, name: str, values: list[Any]) -> bool:
+    """A user's function may do more with an argument than pass it on as the setting of that name."""
+    if name in game.build_arguments:
+        return True
+    if name not in game.recipe.arguments or game.recipe.build in CATALOGUE.values():
+        return False
+    ordered = sorted(values)
+    trials = [{name: value} for value in {ordered[0], ordered[len(ordered) // 2], ordered[-1]}]
+    return not all(fingerprint.are_alike(game.rebuilt(**trial), game.replace(**trial)) for trial in trials)
+
+
+def labelled(learners: Any) -> dict[str, Any]:
+    """One learner, a list or a dict, as a dict. A list's labels are the names, numbered from 2 where they repeat."""
+    if isinstance(learners, Mapping):
+        for label in _listed("learner", list(learners)):
+            if not isinstance(label, str) or not label.strip():
+                raise ValueError(f"A learner's label, {validation.shown(label)}, is not allowed: it must be text.")
+        return dict(learners)
+    listed = _listed("learner", learners) if isinstance(learners, list | tuple) else [learners]
+    names = [getattr(each, "name", "") for each in listed]
+    return {
+        name if name not in names[:place] else f"{name}_{names[: place + 1].count(name)}": each
+        for place, (name, each) in enumerate(zip(names, listed, strict=True))
+    }
+
+
+def _given_axes(grid: GridLike) -> Axes:
+    if isinstance(grid, list | tuple) and grid and all(isinstance(step, Mapping) for step in grid):
+        grid = {SETTING: grid}
+    if not isinstance(grid, Mapping | None):
+        raise ValueError(
+            f"grid = {validation.shown(grid)} is not allowed: it must map names to lists of values, "
+            "or be a list of settings that map names to values."
+        )
+    axes = {}
+    for key, values in (grid or {}).items():
+        listed = _listed(f"grid key {key!r}", values)
+        is_list_of_settings = key == SETTING and all(isinstance(step, Mapping) for step in listed)
+        axes[key] = [dict(step) if is_list_of_settings else {key: step} for step in listed]
+    return axes
+
+
+def _variable(part: Any) -> dict[str, Any]:
+    return part.settings | (part.build_arguments if isinstance(part, Game) else {})
+
+
+def _owner(key: str, parts: Mapping[str, list[Any]]) -> tuple[str, str]:
+    """("game" or "learner", the setting's name) for a grid key, which may be written `game.name`."""
+    names = {part: {name: None for each in parts[part] for name in _variable(each)} for part in parts}
+    part, dot, name = str(key).partition(".")
+    if dot and part in parts:
+        validation.known(name, names[part], f"{part} setting in the grid")
+        return part, name
+    if key == LEARNER:
+        raise ValueError("grid key 'learner' is not allowed: give sweep a list of learners, or a config [[learner]].")
+    validation.known(key, names[LEARNER] | names["game"], "grid key")
+    owners = [part for part in parts if key in names[part]]
+    if len(owners) > 1:
+        raise ValueError(f"grid key {key!r} belongs to both game and learner: write 'game.{key}' or 'learner.{key}'.")
+    return owners[0], key
+
+
+def _checked_axis(
+    axis: str, steps: list[dict[str, Any]], owners: Mapping[str, tuple[str, str]], parts: Mapping[str, list[Any]]
+) -> list[dict[str, Any]]:
+    """The values as their own rules read them, so that 3 and 3.0 are one. A key that a step leaves out is filled in."""
+    checked: list[dict[str, Any]] = [{} for _ in steps]
+    for key in dict.fromkeys(key for step in steps for key in step):
+        part, name = owners[key]
+        holders = [each for each in parts[part] if name in _variable(each)]
+        present = [_variable(each)[name] for each in holders]
+        for step, row in zip(steps, checked, strict=True):
+            if key not in step and len(set(map(repr, present))) > 1:
+                raise ValueError(f"The learners differ in {name}, so every setting of the list must give it.")
+            value = step.get(key, present[0])
+            if getattr(value, "dtype", None) == np.float32 and not np.ndim(value):
+                # Its shortest digits, so that the results can be selected at 0.3.
+                value = float(str(np.float32(value)))
+            for each in holders:
+                value = each.checked_setting(name, value)
+            if not isinstance(value, int | float) or np.ndim(present[0]):
+                raise ValueError(
+                    f"grid key {key!r} holds {validation.shown(value)}: only numbers and switches can be swept."
+                )
+            row[key] = value
+    _distinct(f"grid key {axis!r}", [row[axis] if axis in row else as_text(row) for row in checked])
+    return checked
+
+
+def _is_list(values: Any) -> bool:
+    # A JAX or NumPy scalar claims to be iterable.
+    return isinstance(values, Iterable) and not isinstance(values, str | Mapping) and getattr(values, "ndim", 1) > 0
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    listed = list(itertools.islice(values, MOST_RUNS + 1)) if _is_list(values) else []
+    if not listed:
+        raise ValueError(
+            f"{name} = {validation.shown(values)} is not allowed: it must be a list of one or more values."
+        )
+    return listed
+
+
+def _seed_list(seeds: Any) -> list[int]:
+    if _is_list(seeds):
+        return _distinct("seeds", [validation.fixed("seed", seed, validation.SEED) for seed in _listed("seeds", seeds)])
+    return list(range(validation.fixed("seeds", seeds, validation.Number(1, MOST_RUNS, whole=True))))
+
+
+def _distinct(name: str, values: list[Any]) -> list[Any]:
+    value, count = Counter(values).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{name} holds {value} {count} times: its values must differ.")
+    return values

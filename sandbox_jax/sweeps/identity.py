@@ -1,0 +1,120 @@
+"""What makes two sweeps the same experiment, so that one may go on from the other's runs."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sandbox_jax import driver
+from sandbox_jax.game import Game, fingerprint
+from sandbox_jax.history import Record
+from sandbox_jax.learners import LEARNERS, Learner
+from sandbox_jax.operators import as_float
+from sandbox_jax.sweeps.grid import LEARNER, Grid, as_text
+
+_SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
+
+
+def versions() -> dict[str, str]:
+    return {package: version(package) for package in ("sandbox_jax", "jax", "jaxlib", "numpy")}
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON holds it. An array is named by a digest, and a schedule by a few of its values."""
+    if callable(value):
+        return "a schedule: " + ", ".join(f"{float(value(jnp.int32(count))):.4g}" for count in _SCHEDULE_COUNTS)
+    if np.ndim(value):
+        return f"an array {np.shape(value)}, {hashlib.sha256(np.asarray(value, float).tobytes()).hexdigest()[:12]}"
+    return value.item() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+
+
+def unswept(grid: Grid, part: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: plain(value) for name, value in settings.items() if name not in grid.swept[part]}
+
+
+def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]:
+    """A sweep's whole config as JSON holds it.
+
+    A function is known by a digest of the program that JAX makes of it, which covers the globals and arrays that it
+    reads, and ignores comments. A few of its answers also cover callbacks, and versions that make other programs.
+    """
+    values = {"game": grid.game.name, "precision": as_float(0).dtype.name, "errors": with_errors}
+    values |= {f"history.{name}": value for name, value in dataclasses.asdict(record).items()}
+    programs, answers = dict[str, str](), dict[str, list[float]]()
+    for choice, game in grid.builds.items():
+        where = _where(choice)
+        tables = {"allowed": game.allowed, "initial_distribution": game.initial_distribution}
+        values |= {f"game.{name}{where}": plain(value) for name, value in (game.settings | tables).items()}
+        for name, function in fingerprint.own_functions(game).items():
+            programs[f"the game's {name}{where}"] = _digest(function, *fingerprint.probe(game))
+        answers |= {f"the game's {name}{where}": each for name, each in fingerprint.answers(game).items()}
+    for label, learner in grid.learners.items():
+        title = f"learner {label!r}" if LEARNER in grid.axes else LEARNER
+        values[title] = learner.name
+        values |= {f"{title}.{name}": value for name, value in unswept(grid, LEARNER, learner.settings).items()}
+        for name, schedule in learner.settings.items():
+            programs |= {f"{title}.{name}": _digest(schedule, jnp.int32(0))} if callable(schedule) else {}
+        if type(learner) not in LEARNERS.values():
+            key = np.zeros(2, np.uint32)
+            for choice, game in grid.builds.items():
+                programs[f"the code of {title}{_where(choice)}"] = _digest(_whole_run, game, learner, key)
+    values["the grid's keys"] = sorted(key for steps in grid.axes.values() for key in steps[0] if key != LEARNER)
+    values["the form of learner"] = "a list or dict" if LEARNER in grid.axes else "a single one"
+    found = {"values": values, "programs": programs, "answers": answers, "versions": versions()}
+    return json.loads(json.dumps(found | {"axes": grid.axes, "seeds": grid.seeds}))
+
+
+def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Why the runs of a saved sweep are not those of a new one. Other seeds, values and labels are no reason."""
+    found = [
+        f"{name} was {json.dumps(value)}, and is now {json.dumps(new['values'][name])}"
+        for name, value in saved["values"].items()
+        if new["values"].get(name, value) != value
+    ]
+    # Changed values change the answers too.
+    answers = {} if found else saved["answers"]
+    edited = [name for name, old in answers.items() if not fingerprint.are_close(old, new["answers"].get(name, old))]
+    if saved["versions"] == new["versions"]:
+        edited += [name for name, digest in saved["programs"].items() if new["programs"].get(name, digest) != digest]
+    return found + [f"{name} has been edited" for name in dict.fromkeys(edited)]
+
+
+def left_out(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """What a saved sweep has and a new one lacks."""
+    found = []
+    for axis, steps in saved["axes"].items():
+        kept = set(map(as_text, new["axes"].get(axis, ())))
+        found += [f"it has runs at {text}, now left out" for text in map(as_text, steps) if text not in kept]
+    return found + [f"it has seed {seed}, now left out" for seed in sorted(set(saved["seeds"]) - set(new["seeds"]))]
+
+
+def merged(saved: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """The new identity, which still knows the games and learners of any saved runs that it leaves aside."""
+    return dict(new) | {part: saved[part] | new[part] for part in ("values", "programs", "answers")}
+
+
+def _where(choice: str) -> str:
+    return "" if choice == "{}" else f" at {choice}"
+
+
+def _whole_run(game: Game, learner: Learner, key: Any) -> driver.Run:
+    state = driver.start(game, learner, key, Record().fitted(learner))
+    return driver.conclude(game, learner, driver.advance(game, learner, state, learner.episodes))
+
+
+def _digest(function: Callable[..., Any], *arguments: Any) -> str:
+    traced = jax.jit(lambda *values: function(*values)).trace(*arguments)
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
+    # A callback's address differs from one process to the next.
+    digest = hashlib.sha256(re.sub(r'backend_config = "\d+"', "", text).encode())
+    for constant in traced.jaxpr.consts:
+        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return digest.hexdigest()[:16]

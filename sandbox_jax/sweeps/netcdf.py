@@ -1,0 +1,76 @@
+"""Write a Dataset as netCDF 3 with 64-bit offsets, a little at a time.
+
+SciPy's writer, the one that xarray has without a compiled library, holds two more copies of the data.
+"""
+
+import struct
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+import xarray as xr
+
+# The format gives a variable's size in a signed 32-bit field.
+MOST_VARIABLE_BYTES = 2**31 - 4
+_TYPES = {"i1": 1, "S1": 2, "i4": 4, "f4": 5, "f8": 6}
+_DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
+_ENTRIES_AT_ONCE = 2**18
+
+
+def write(dataset: xr.Dataset, file: BinaryIO) -> None:
+    """Booleans, text and further coordinates follow xarray's conventions, so it reads them back as they were."""
+    stored = {str(name): _stored(str(name), variable) for name, variable in dataset.variables.items()}
+    sizes = {str(dim): size for variable in stored.values() for dim, size in variable.sizes.items()}
+    attributes = dict(dataset.attrs)
+    if further := [str(name) for name in dataset.coords if name not in dataset.dims]:
+        attributes["coordinates"] = " ".join(further)
+
+    def header(offset: int) -> bytes:
+        entries = []
+        for name, variable in stored.items():
+            size = variable.nbytes + -variable.nbytes % 4
+            dims = _integers(variable.ndim, *(list(sizes).index(str(dim)) for dim in variable.dims))
+            place = _integers(_TYPES[variable.dtype.str[1:]], size) + struct.pack(">q", offset)
+            entries.append(_counted(name.encode()) + dims + _attributes(variable.attrs) + place)
+            offset += size
+        dimensions = _listed(_DIMENSIONS, [_counted(dim.encode()) + _integers(size) for dim, size in sizes.items()])
+        return b"CDF\x02" + _integers(0) + dimensions + _attributes(attributes) + _listed(_VARIABLES, entries)
+
+    file.write(header(len(header(0))))
+    for variable in stored.values():
+        flat = variable.values.reshape(-1)
+        for first in range(0, len(flat), _ENTRIES_AT_ONCE):
+            file.write(flat[first : first + _ENTRIES_AT_ONCE].astype(flat.dtype.newbyteorder(">")).tobytes())
+        file.write(bytes(-variable.nbytes % 4))
+
+
+def _stored(name: str, variable: xr.Variable) -> xr.Variable:
+    values = variable.values
+    if values.dtype == bool:
+        return xr.Variable(variable.dims, values.view(np.int8), {"dtype": "bool"})
+    if values.dtype.kind in "OU":
+        letters = np.char.encode(values.astype(str), "utf-8")[..., None].view("S1")
+        return xr.Variable((*variable.dims, f"{name}_letters"), letters, {"_Encoding": "utf-8"})
+    return xr.Variable(variable.dims, values)
+
+
+def _attributes(attributes: Mapping[Any, Any]) -> bytes:
+    def entry(value: Any) -> bytes:
+        if isinstance(value, str):
+            return _integers(_TYPES["S1"]) + _counted(value.encode())
+        kind = "i4" if isinstance(value, int | np.integer) else "f8"
+        return _integers(_TYPES[kind], 1) + np.array(value, f">{kind}").tobytes()
+
+    return _listed(_ATTRIBUTES, [_counted(name.encode()) + entry(value) for name, value in attributes.items()])
+
+
+def _listed(tag: int, entries: list[bytes]) -> bytes:
+    return _integers(tag if entries else 0, len(entries)) + b"".join(entries)
+
+
+def _counted(text: bytes) -> bytes:
+    return _integers(len(text)) + text + bytes(-len(text) % 4)
+
+
+def _integers(*values: int) -> bytes:
+    return struct.pack(f">{len(values)}i", *values)

@@ -1,0 +1,197 @@
+"""`sweep`: seeds × settings, from checks to saved results."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from sandbox_jax import driver, memory, validation
+from sandbox_jax.game import TabularGame
+from sandbox_jax.history import Record
+from sandbox_jax.rollout import BACKENDS, choose_backend
+from sandbox_jax.sweeps import identity, netcdf, saving, store, variables
+from sandbox_jax.sweeps.batches import Group
+from sandbox_jax.sweeps.grid import LEARNER, Games, Grid, GridLike, Learners, make_grid
+from sandbox_jax.sweeps.results import Results
+from sandbox_jax.sweeps.rows import Checkpoints
+from sandbox_jax.sweeps.workers import ClusterWorkers, LocalWorkers, Task, Workers
+
+
+def sweep(
+    game: Games,
+    learner: Learners,
+    seeds: int | Iterable[int] = 1,
+    grid: GridLike = None,
+    out: store.PathLike | None = None,
+    backend: str = "auto",
+    *,
+    record: Record | None = None,
+    errors: bool = True,
+    overwrite: bool = False,
+    progress: bool = False,
+    batch_size: int | None = None,
+    client: Any = None,
+    description: str = "",
+) -> xr.Dataset:
+    """Learn for every seed and every setting, on all cores or devices, or on a cluster.
+
+    Args:
+        game: The game; or a function that builds it, whose arguments the grid may then vary.
+        learner: The algorithm; or several, as a list or as a dict by label, which makes a first dimension "learner".
+        seeds: A count, or a list. Seed i is `jax.random.key(i)`, so `learn` can replay any run.
+        grid: Lists of values for settings of the learner or the game, to be combined in every way. Or a list of
+            settings, as `search` makes, which may also stand under the key "setting" beside other keys.
+        out: A folder to save in as the sweep goes. The same call goes on from what it holds.
+        backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
+        record: Which history to keep.
+        errors: Measure each run against the exact equilibrium, where the model is known.
+        overwrite: Start afresh, in place of what `out` holds.
+        progress: Show a bar with the time left.
+        batch_size: How many paths take their steps together; by default what suits the device and its memory.
+        client: A `dask.distributed.Client`, whose workers then do the runs.
+        description: Text to keep with the results, and to show in their report.
+
+    Returns:
+        Variables over the grid's keys, then "seed", then their own dimensions: see docs/sweeps.md.
+    """
+    overwrite = validation.FLAG("overwrite", overwrite)
+    folder = None if out is None else store.folder_of(out)
+    plan = Plan(
+        make_grid(game, learner, seeds, grid), None if overwrite else folder, backend, record, errors, batch_size
+    )
+    outline = plan.outline(saved=folder is not None)
+    outline.attrs |= {"description": str(description)} if description else {}
+    with contextlib.ExitStack() as stack:
+        workers = plan.workers(client)
+        stack.callback(workers.stop)
+        sizes = [group.batch_size(workers.machine, plan.batch_size) for group in plan.groups]
+        if folder is not None:
+            stack.enter_context(store.claimed(folder))
+            outline = outline.assign_attrs(config=json.dumps(config := plan.identity()))
+            if (finished := _begin(folder, outline, config, overwrite)) is not None:
+                return finished
+        results = Results(outline)
+        saver = None if folder is None else saving.Saver(folder, results)
+        compile_seconds = _learn(plan.groups, sizes, workers, results, saver, stack.enter_context(_bar(progress)))
+        dataset = results.dataset().assign_attrs(compile_seconds=compile_seconds)
+        if folder is not None:
+            store.finish(folder, dataset)
+    return dataset
+
+
+class Plan:
+    """A sweep, checked before any compute."""
+
+    def __init__(
+        self, grid: Grid, folder: Path | None, backend: str, record: Record | None, errors: bool, batch_size: int | None
+    ) -> None:
+        validation.known(backend, BACKENDS, "backend")
+        self.grid, self._backend = grid, backend
+        self.batch_size = (
+            batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)
+        )
+        self._errors = validation.FLAG("errors", errors) and isinstance(grid.game, TabularGame)
+        if record is None and folder is not None:
+            record = saving.saved_record(folder, grid)
+        self._record = driver.fitted_record(record, *(group[0].learner for group in grid.alike))
+        self.groups = [Group(group, grid.seeds, self._record, backend, self._errors) for group in grid.alike]
+
+    def identity(self) -> dict[str, Any]:
+        return {"format_version": store.FORMAT_VERSION} | identity.identity_of(self.grid, self._record, self._errors)
+
+    def outline(self, *, saved: bool) -> xr.Dataset:
+        """The results without their variables, if there is room for those."""
+        outline = variables.outline(self.grid, self._record, self._errors)
+        sizes, remedy = variables.sizes_in_bytes(outline), "Record less history, or split the sweep."
+        memory.require(sum(sizes.values()), memory.host_bytes(), "The results", remedy)
+        if saved:
+            largest = max(sizes, key=lambda name: sizes[name])
+            memory.require(sizes[largest], netcdf.MOST_VARIABLE_BYTES, f"In the results file, {largest}", remedy)
+        grid = self.grid
+        settings = {label: identity.unswept(grid, LEARNER, each.settings) for label, each in grid.learners.items()}
+        return outline.assign_attrs(
+            game=grid.game.name,
+            game_settings=json.dumps(identity.unswept(grid, "game", grid.game.settings)),
+            learner=", ".join(learner.name for learner in grid.learners.values()),
+            learner_settings=json.dumps(settings if LEARNER in grid.axes else next(iter(settings.values()))),
+            **{f"{package}_version": version for package, version in identity.versions().items()},
+        )
+
+    def workers(self, client: Any) -> Workers:
+        if client is not None:
+            return ClusterWorkers(client)
+        for group in self.groups:
+            choose_backend(self._backend, group.program.game)
+        return LocalWorkers(max(group.path_bytes for group in self.groups))
+
+
+def _begin(folder: Path, outline: xr.Dataset, config: Mapping[str, Any], overwrite: bool) -> xr.Dataset | None:
+    """Mark the folder as this sweep's, unfinished; or return the results, if it already holds them all."""
+    if overwrite:
+        store.clear(folder)
+    saved = None if overwrite else saving.require_same_sweep(folder, config)
+    config = config if saved is None else identity.merged(saved, config)
+    is_same = saved is not None and all(json.dumps(saved[key]) == json.dumps(config[key]) for key in ("axes", "seeds"))
+    finished = None
+    if is_same and (folder / store.RESULTS_FILE).is_file() and not (folder / store.OUTLINE_FILE).exists():
+        finished = saving.whole_results(folder)
+    if finished is None:
+        # The outline comes first: while it is there, older results are not taken for this sweep's.
+        store.save(outline, folder / store.OUTLINE_FILE)
+    store.write_whole(folder / store.IDENTITY_FILE, lambda file: file.write(json.dumps(config, indent=1).encode()))
+    return finished
+
+
+def _learn(
+    groups: list[Group], sizes: list[int], workers: Workers, results: Results, saver: saving.Saver | None, bar: Progress
+) -> float:
+    """Do the runs that `results` lacks. Returns the seconds spent compiling."""
+    finished = results.arrays["finished"].copy()
+    checkpoints = Checkpoints() if saver is None else saver.checkpoints
+
+    def tasks(group: Group, size: int) -> Iterator[Task]:
+        return ((group.program, batch) for batch in group.batches(size, finished, checkpoints))
+
+    task = bar.add_task(
+        "Compiling", total=sum(each.runs_left(finished) * each.steps_per_run for each in groups), start=False
+    )
+    began = time.perf_counter()
+    workers.warm_up([first for pair in zip(groups, sizes, strict=True) if (first := next(tasks(*pair), None))])
+    compile_seconds, reported = (last := time.perf_counter()) - began, dict[Any, int]()
+    bar.reset(task, description="Learning")
+    try:
+        for turn in workers.turns(each for pair in zip(groups, sizes, strict=True) for each in tasks(*pair)):
+            results.seconds, last = results.seconds + (now := time.perf_counter()) - last, now
+            if turn is not None:
+                program, batch = turn
+                episodes = batch.done - reported.pop(batch.runs[0], 0)
+                bar.advance(task, episodes * len(batch.runs) * program.learner.episode_length)
+                if batch.outcome is None:
+                    reported[batch.runs[0]] = batch.done
+                else:
+                    results.add(batch.outcome)
+                if saver is not None:
+                    saver.note(batch)
+            if saver is not None:
+                saver.flush(if_due=True)
+    except KeyboardInterrupt:
+        if saver is not None:
+            for batch in workers.abandon():
+                saver.keep(batch)
+        raise
+    finally:
+        if saver is not None:
+            saver.flush()
+    return compile_seconds
+
+
+def _bar(shown: bool) -> Progress:
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left")
+    console = Console(stderr=True, quiet=not shown)
+    return Progress(*columns, console=console, transient=True, disable=not shown)

@@ -1,0 +1,143 @@
+"""Save a sweep as it goes, and find what an earlier one left."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from sandbox_jax.history import Record
+from sandbox_jax.sweeps import identity, store
+from sandbox_jax.sweeps.grid import Grid
+from sandbox_jax.sweeps.program import Batch
+from sandbox_jax.sweeps.results import Results
+from sandbox_jax.sweeps.rows import Checkpoints, Rows, RunName
+
+# Finished runs wait this long to be saved together, and a running batch is saved this often.
+PIECE_SECONDS, CHECKPOINT_SECONDS = 2.0, 4.0
+# A piece is a copy of its runs, so one this large waits no longer.
+_PIECE_BYTES = 2**20
+# Where states are so large that saving them is slow, it is spaced out to take this share of the time.
+_MOST_SAVING_SHARE = 0.04
+_MOST_SHOWN = 6
+
+
+def saved_identity(folder: Path) -> dict[str, Any] | None:
+    """The identity of the sweep in a folder, from the first whole file that holds it."""
+    for name in (store.IDENTITY_FILE, store.OUTLINE_FILE, store.RESULTS_FILE):
+        if not (path := folder / name).is_file():
+            continue
+        try:
+            text = path.read_text("utf-8") if name == store.IDENTITY_FILE else store.read(path).attrs["config"]
+            found = json.loads(text)
+            version = found["format_version"]
+        except (store.DamagedFile, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            if (folder / store.PIECES_FOLDER).is_dir():
+                _warn_of_damage(path)
+            continue
+        store.require_readable(path, version)
+        return found
+    return None
+
+
+def saved_record(folder: Path, grid: Grid) -> Record | None:
+    """The folder's choice of history, so that a default which depends on a sweep's size survives its growth."""
+    if (saved := saved_identity(folder)) is None:
+        return None
+    record = Record(**{field.name: saved["values"][f"history.{field.name}"] for field in dataclasses.fields(Record)})
+    try:
+        return record.fitted(*(group[0].learner for group in grid.alike))
+    except ValueError:
+        # The runs have become too short for it, which the comparison of the two sweeps will say.
+        return None
+
+
+def whole_results(folder: Path) -> xr.Dataset | None:
+    try:
+        return store.read(folder / store.RESULTS_FILE)
+    except store.DamagedFile:
+        _warn_of_damage(folder / store.RESULTS_FILE)
+        return None
+
+
+def _warn_of_damage(path: Path) -> None:
+    logging.getLogger("sandbox_jax").warning(f"'{path}' is cut short or damaged, and will be written again.")
+
+
+def require_same_sweep(folder: Path, new: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The identity of the sweep that this one goes on from; None if the folder has none."""
+    if (saved := saved_identity(folder)) is None:
+        store.require_unused(folder)
+        return None
+    reasons = identity.differences(saved, new)
+    # Pieces keep runs that are left out. Only finished results would lose them, by being written again.
+    if not reasons and identity.left_out(saved, new) and (folder / store.RESULTS_FILE).is_file():
+        with contextlib.suppress(store.DamagedFile):
+            reasons = identity.left_out(json.loads(store.read(folder / store.RESULTS_FILE).attrs["config"]), new)
+    if reasons:
+        shown = reasons[:_MOST_SHOWN] + [f"and {len(reasons) - _MOST_SHOWN:,} more"] * (len(reasons) > _MOST_SHOWN)
+        raise ValueError(
+            f"out = '{folder}' already holds results of another sweep: {'; '.join(shown)}. {store.HOW_TO_REPLACE}"
+        )
+    return saved
+
+
+def _whole(folder: Path, kind: str) -> Iterator[Rows]:
+    for path, rows in store.saved_rows(folder, kind):
+        if rows is None:
+            path.unlink()
+        else:
+            yield rows
+
+
+class Saver:
+    """Fills `results` from a folder's pieces, and then adds to the folder."""
+
+    def __init__(self, folder: Path, results: Results) -> None:
+        self._folder, self._results = folder, results
+        for rows in _whole(folder, store.PIECES_FOLDER):
+            results.add(rows)
+        self.checkpoints = Checkpoints(_whole(folder, store.CHECKPOINTS_FOLDER))
+        self._waiting: list[list[RunName]] = []
+        self._flushed, self._seconds_saved = time.perf_counter(), results.seconds
+        self._run_bytes = sum(array.nbytes for array in results.arrays.values()) / results.arrays["finished"].size
+        self._due: dict[RunName, float] = {}
+
+    def note(self, batch: Batch) -> None:
+        """Take note of a batch that has paused or ended, and save it if that is due."""
+        now = time.perf_counter()
+        if batch.outcome is not None:
+            self._waiting.append(batch.runs)
+            self._due.pop(batch.runs[0], None)
+        elif now >= self._due.setdefault(batch.runs[0], batch.began + CHECKPOINT_SECONDS):
+            self.keep(batch)
+            taken = time.perf_counter() - now
+            self._due[batch.runs[0]] = now + max(CHECKPOINT_SECONDS, taken / _MOST_SAVING_SHARE)
+
+    def keep(self, batch: Batch) -> None:
+        """Save a paused batch now, or an ended one with the next piece."""
+        if batch.outcome is None:
+            path = store.rows_path(self._folder, store.CHECKPOINTS_FOLDER, batch.runs)
+            store.write_whole(path, batch.checkpoint().write)
+        else:
+            self._results.add(batch.outcome)
+            self._waiting.append(batch.runs)
+
+    def flush(self, *, if_due: bool = False) -> None:
+        """Save the finished runs as one piece, and drop their checkpoints."""
+        is_full = self._run_bytes * sum(map(len, self._waiting)) >= _PIECE_BYTES
+        if not self._waiting or (if_due and not is_full and time.perf_counter() < self._flushed + PIECE_SECONDS):
+            return
+        batches, self._waiting = self._waiting, []
+        rows = self._results.rows(
+            [run for runs in batches for run in runs], self._results.seconds - self._seconds_saved
+        )
+        store.write_whole(store.rows_path(self._folder, store.PIECES_FOLDER, rows.runs), rows.write)
+        self._flushed, self._seconds_saved = time.perf_counter(), self._results.seconds
+        for runs in batches:
+            store.rows_path(self._folder, store.CHECKPOINTS_FOLDER, runs).unlink(missing_ok=True)

@@ -1,0 +1,172 @@
+"""A sweep's folder. docs/saving.md gives the format."""
+
+import contextlib
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+import xarray as xr
+
+from sandbox_jax.sweeps import netcdf
+from sandbox_jax.sweeps.results import Results
+from sandbox_jax.sweeps.rows import Rows, RunName
+
+FORMAT_VERSION = 1
+RESULTS_FILE, OUTLINE_FILE, IDENTITY_FILE = "results.nc", "unfinished.nc", "sweep.json"
+PIECES_FOLDER, CHECKPOINTS_FOLDER, FIGURES_FOLDER = "pieces", "checkpoints", "figures"
+REPORT_FILE, TABLE_FILE = "report.html", "runs.csv"
+# A folder may hold the user's own files too, so only these are ever read or removed. The runs come first.
+_ROWS = "[0-9a-f]" * 20 + ".npz"
+FIGURE_PATTERNS = tuple(
+    f"{kind}{setting}.png" for kind in ("error", "mean_field", "episodes", "within_episode") for setting in ("", "-*=*")
+)
+_OURS = (
+    *(f"{kind}/{_ROWS}" for kind in (PIECES_FOLDER, CHECKPOINTS_FOLDER)),
+    *(f"{FIGURES_FOLDER}/{pattern}" for pattern in FIGURE_PATTERNS),
+    *(OUTLINE_FILE, RESULTS_FILE, REPORT_FILE, TABLE_FILE, IDENTITY_FILE),
+)
+HOW_TO_REPLACE = (
+    "Choose another folder, or ask to replace it: --overwrite on the command line, overwrite=True in Python."
+)
+
+PathLike = str | os.PathLike[str]
+
+
+class DamagedFile(ValueError):
+    """A file that cannot be read as what its name says."""
+
+
+def folder_of(out: PathLike) -> Path:
+    if not isinstance(out, str | os.PathLike) or not os.fspath(out):
+        raise ValueError(f"out = {out!r} is not allowed: it must be the path of a folder.")
+    return Path(out).expanduser()
+
+
+@contextlib.contextmanager
+def claimed(out: PathLike) -> Iterator[Path]:
+    """The folder, made and held against other writers. The system frees the lock of a process that is killed."""
+    folder = folder_of(out)
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise ValueError(f"out = '{folder}' is in use by another sweep: wait for it, or choose another.") from None
+    except OSError as error:
+        raise ValueError(f"out = '{folder}' must be a folder that can be written: {error.strerror}.") from None
+    try:
+        yield folder
+    finally:
+        lock.release()
+
+
+def _our_files(folder: Path) -> list[Path]:
+    return [path for pattern in _OURS for path in folder.glob(pattern)]
+
+
+def require_unused(folder: Path) -> None:
+    for path in _our_files(folder)[-1:]:
+        raise ValueError(f"out = '{folder}' already holds {path.relative_to(folder)}. {HOW_TO_REPLACE}")
+
+
+def clear(folder: Path) -> None:
+    """Remove what a sweep saved. Its runs go first, so that none is ever taken for another sweep's."""
+    for path in _our_files(folder):
+        path.unlink()
+
+
+def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Write beside the file and rename, so that a kill or a full disk leaves the old file or the new one."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(
+            f"Cannot write '{path}': {error.strerror}. What was saved before is whole: "
+            "once that is mended, run the same command again."
+        ) from error
+
+
+def save(dataset: xr.Dataset, path: Path) -> None:
+    write_whole(path, lambda file: netcdf.write(dataset.assign_attrs(format_version=FORMAT_VERSION), file))
+
+
+def rows_path(folder: Path, kind: str, runs: list[RunName]) -> Path:
+    return folder / kind / f"{hashlib.sha256(repr(runs).encode()).hexdigest()[:20]}.npz"
+
+
+def saved_rows(folder: Path, kind: str) -> Iterator[tuple[Path, Rows | None]]:
+    """Each piece or checkpoint; None, and a warning that names it, for one that is damaged."""
+    for path in sorted((folder / kind).glob(_ROWS)):
+        try:
+            rows = Rows.read(path)
+        except OSError:
+            raise
+        except Exception:
+            logging.getLogger("sandbox_jax").warning(f"'{path}' is cut short or damaged, so its runs count as missing.")
+            rows = None
+        yield path, rows
+
+
+def gathered(folder: Path, outline: xr.Dataset) -> Results:
+    """An outline filled with the runs of a folder's whole pieces. Nothing is written or removed."""
+    results = Results(outline)
+    for _, rows in saved_rows(folder, PIECES_FOLDER):
+        if rows is not None:
+            results.add(rows)
+    return results
+
+
+def finish(folder: Path, results: xr.Dataset) -> None:
+    save(results, folder / RESULTS_FILE)
+    (folder / OUTLINE_FILE).unlink(missing_ok=True)
+    for pattern in (_ROWS, f"{_ROWS}.partial"):
+        for path in (folder / CHECKPOINTS_FOLDER).glob(pattern):
+            path.unlink()
+    with contextlib.suppress(OSError):
+        (folder / CHECKPOINTS_FOLDER).rmdir()
+
+
+def read(path: Path) -> xr.Dataset:
+    try:
+        # Its own handle, as SciPy leaves a file open when it cannot read it.
+        with path.open("rb") as file, xr.open_dataset(file, engine="scipy", mmap=False) as lazy:
+            dataset = lazy.load().drop_encoding()
+    except (TypeError, ValueError, IndexError, KeyError) as error:
+        raise DamagedFile(
+            f"'{path}' cannot be read: it is cut short, or is not a results file. "
+            "If a sweep wrote it, run that again to have it remade from its pieces."
+        ) from error
+    version = dataset.attrs.pop("format_version", None)
+    if version is None:
+        raise ValueError(f"'{path}' has no format_version: it was not written by sandbox_jax.")
+    require_readable(path, version)
+    return dataset
+
+
+def require_readable(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"'{path}' has format {version}, and this sandbox_jax reads up to {FORMAT_VERSION}: upgrade it."
+        )
+
+
+def load(out: PathLike) -> xr.Dataset:
+    """The results in a sweep's folder, or in a results file. Runs not yet done are NaN, and not `finished`."""
+    path = folder_of(out)
+    if (path / OUTLINE_FILE).is_file():
+        return gathered(path, read(path / OUTLINE_FILE)).dataset()
+    path = path / RESULTS_FILE if path.is_dir() else path
+    if not path.is_file():
+        raise ValueError(f"There are no results at '{path}': give the folder that was a sweep's `out`.")
+    return read(path)

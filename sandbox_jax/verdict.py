@@ -1,0 +1,163 @@
+"""Whether to trust a run, judged from its own samples alone.
+
+The episodes that make the output also give an estimate of the game at the output's μ. A run is right if μ is
+where the path spends its time, and stays there when agents play the best response to that estimate.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sandbox_jax.learners.base import Learner
+from sandbox_jax.learners.doubt import MOST_DOUBT, doubt_in
+from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, normalised, optimal_q_values
+from sandbox_jax.rollout.environment import Environment
+from sandbox_jax.window import Window
+
+# The limits were set on random games with known equilibria; docs/method.md gives how well they separate.
+MOST_GAP = 0.04
+MOST_POLICY_GAP = 0.1
+MOST_MOVEMENT = 0.1
+MOST_ERROR_BAR = 0.05
+# Where the game feeds back on itself, a small gap and a slow drift together can hide a long way to go.
+_CREEPING_MOVEMENT, _MOST_WAY_LEFT = 0.04, 0.08
+_MOST_POPULATION_STEPS = 500
+
+# For each reason, its name in a table and what to do about it.
+REASONS = {
+    "not_finite": (
+        "not finite",
+        "A value became NaN or infinite. At some mean field that the run reached, the game gave a reward that "
+        "is not finite, a row that is no distribution or a state out of range; or the values overflowed.",
+    ),
+    "unfinished": ("unfinished", "The run is paused. Hand its state back to learn."),
+    "still_moving": (
+        "still moving",
+        "The mean field has not come to rest. Raise episodes; if the output averages early episodes, lower "
+        "averaged_fraction.",
+    ),
+    "far_from_visits": (
+        "μ far from the path's visits",
+        "The mean field is not where the path spends its time. If Sandbox's in_episode_decay is under 8, raise "
+        "it. Otherwise the chain mixes more slowly than the steps cover: raise episodes or mean_field_step, or "
+        "lower mean_field_decay.",
+    ),
+    "off_best_response": (
+        "π far from the best response",
+        "The policy is not the best response to what the path has seen. Lower exploration if Sandbox's is large; "
+        "otherwise raise episode_length or episodes, or lower inverse_temperature.",
+    ),
+    "under_explored": (
+        "under-explored",
+        "Actions that might be the best were hardly tried. Raise exploration in Sandbox, or episode_length; or "
+        "lower inverse_temperature.",
+    ),
+    "imprecise": (
+        "error bar too wide",
+        f"The error bar of μ is over the tolerance, or over {MOST_ERROR_BAR} if none was set. Raise episodes: four "
+        "times the samples halve it. If they do not, best responses chase each other: lower "
+        "inverse_temperature.",
+    ),
+}
+
+
+class Verdict(NamedTuple):
+    """`converged`, the `REASONS` why not, and the measures behind them. Distances are in L1.
+
+    Attributes:
+        movement: How far μ would move if the run lasted as long again, at its present speed.
+        visit_gap: The distance from μ to the path's visit frequencies.
+        response_gap: The distance from μ to where the estimated best response takes the population.
+        policy_gap: The distance from π to that best response, weighted by visits.
+        doubt: How much that best response changes if each rarely tried action has one lucky sample more.
+        reached: [S], whether the path visited each state during the output's episodes.
+    """
+
+    converged: Array
+    not_finite: Array
+    unfinished: Array
+    still_moving: Array
+    far_from_visits: Array
+    off_best_response: Array
+    under_explored: Array
+    imprecise: Array
+    movement: Array
+    visit_gap: Array
+    response_gap: Array
+    policy_gap: Array
+    doubt: Array
+    reached: Array
+
+    def explain(self) -> str:
+        """The verdict in words, for one run or for a batch."""
+        runs, converged = np.size(self.converged), np.count_nonzero(self.converged)
+        lines = [f"{converged} of {runs} runs converged." if runs > 1 else ("Not converged.", "Converged.")[converged]]
+        for reason, (label, advice) in REASONS.items():
+            if count := np.count_nonzero(getattr(self, reason)):
+                lines.append(f"- {label}{f' ({count})' if runs > 1 else ''}: {advice}")
+        if unreached := np.count_nonzero(~np.asarray(self.reached).reshape(runs, -1).all(0)):
+            lines.append(f"The path no longer reaches {unreached} of the states; the policy means nothing there.")
+        return "\n".join(lines)
+
+
+def judge(environment: Environment, learner: Learner, window: Window, finished: Array) -> Verdict:
+    means, seen = window.means(), window.sums.tally
+    visits = normalised(seen.visits.sum(-1))
+    kernel, rewards = environment.estimated_game(seen)
+    q_values = optimal_q_values(kernel, rewards, environment.discount)
+    response = boltzmann_policy(q_values, learner.inverse_temperature)
+    settled = _settled(kernel, response, means.mean_field)
+
+    movement = window.movement()
+    visit_gap = _distance(means.mean_field, visits)
+    response_gap = _distance(means.mean_field, settled)
+    policy_gap = (visits * _distance(means.policy, response)).sum()
+    doubt = doubt_in(q_values, learner.inverse_temperature, seen.visits, environment.allowed)
+
+    finite = jnp.isfinite(means.q_values).all() & jnp.isfinite(visit_gap + response_gap + policy_gap)
+    # A response gap is the policy's fault if the best response leads away from the visits too.
+    policy_at_fault = _distance(settled, visits) > MOST_GAP / 2
+    faults = {reason: jnp.bool_(False) for reason in REASONS if reason != "not_finite"}
+    faults |= {"unfinished": ~finished, "under_explored": doubt > MOST_DOUBT}
+    if means.error_bar is None:
+        faults |= {
+            "still_moving": (movement > MOST_MOVEMENT)
+            | ((movement > _CREEPING_MOVEMENT) & (window.way_left() > _MOST_WAY_LEFT))
+            | (_distance(means.mean_field, window.recent_mean_field()) > MOST_GAP),
+            "far_from_visits": (visit_gap > MOST_GAP) | ((response_gap > MOST_GAP) & ~policy_at_fault),
+            "off_best_response": (policy_gap > MOST_POLICY_GAP) | ((response_gap > MOST_GAP) & policy_at_fault),
+        }
+    else:
+        tolerance = getattr(learner, "tolerance", 0)
+        faults["imprecise"] = ~(means.error_bar <= jnp.where(tolerance > 0, tolerance, MOST_ERROR_BAR))
+    return Verdict(
+        converged=finite & ~jnp.stack(list(faults.values())).any(),
+        not_finite=~finite,
+        **{reason: fault & finite for reason, fault in faults.items()},
+        movement=movement,
+        visit_gap=visit_gap,
+        response_gap=response_gap,
+        policy_gap=policy_gap,
+        doubt=doubt,
+        reached=seen.visits.sum(-1) > 0.5,
+    )
+
+
+def _distance(first: Array, second: Array) -> Array:
+    return jnp.abs(first - second).sum(-1)
+
+
+def _settled(kernel: Kernel, policy: Array, mean_field: Array) -> Array:
+    """Where a population [S] ends up under a policy. Half steps let periodic chains settle."""
+
+    def step(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        mass, _, steps = loop
+        moved = (mass + kernel.push(mass[:, None] * policy)) / 2
+        return moved, _distance(moved, mass), steps + 1
+
+    def moving(loop: tuple[Array, Array, Array]) -> Array:
+        return (loop[1] > 1e-6) & (loop[2] < _MOST_POPULATION_STEPS)
+
+    return lax.while_loop(moving, step, (mean_field, as_float(1), jnp.int32(0)))[0]

@@ -1,0 +1,92 @@
+"""Measure the docs' figures of accuracy. The tests hold smaller samples of the same to their targets.
+
+python tests/accuracy.py planning
+python tests/accuracy.py verdict LEARNER FIRST_SEED LAST_SEED
+"""
+
+import functools
+import sys
+
+import jax
+import numpy as np
+import random_games
+
+import sandbox_jax as sj
+from sandbox_jax.config import read_config
+from sandbox_jax.learners import LEARNERS
+
+
+def distance_to_an_equilibrium(game, inverse_temperature, mean_field):
+    """An upper bound: the nearest of those found from the run's own answer and from p₁."""
+    with jax.enable_x64(True):
+        found = [sj.solve(game, inverse_temperature, initial_mean_field=start) for start in (mean_field, None)]
+        return min(float(sj.exact.mean_field_error(mean_field, each.mean_field)) for each in found if each.converged)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _runs(kind, games, inverse_temperatures, seeds):
+    def one(game, inverse_temperature, seed):
+        return sj.learn(game, kind(inverse_temperature), jax.random.key(seed))._replace(state=None)
+
+    return jax.vmap(one)(games, inverse_temperatures, seeds)
+
+
+def on_hard_games(kind, seeds):
+    """The errors, and the runs' scalars as one batch, of one default run on each of `random_game`'s games."""
+    errors, runs = {}, {}
+    for first in range(0, len(seeds), 20):
+        games = {seed: random_games.random_game(seed)[1:] for seed in seeds[first : first + 20]}
+        for size, _ in random_games.SIZES:
+            alike = [seed for seed in games if games[seed][0].num_states == size]
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(games[seed] for seed in alike))
+            batch = jax.device_get(_runs(kind, *stacked, np.array(alike)))
+            for row, seed in enumerate(alike):
+                runs[seed] = jax.tree.map(lambda leaf, row=row: leaf[row], batch)
+                errors[seed] = distance_to_an_equilibrium(*games[seed], runs[seed].mean_field)
+    stacked = jax.tree.map(lambda *leaves: None if leaves[0].ndim else np.stack(leaves), *map(runs.get, seeds))
+    return np.array([errors[seed] for seed in seeds]), stacked
+
+
+def verdict(learner, first, last):
+    seeds = np.arange(int(first), int(last))
+    errors, runs = on_hard_games(LEARNERS[learner], seeds.tolist())
+    for name, chosen in (("Within 0.02", errors < 0.02), ("Beyond 0.1", errors > 0.1)):
+        print(f"{name}: {runs.converged[chosen].sum()} of {chosen.sum()} called converged.")
+    print("Wrongly called converged:", *seeds[runs.converged & (errors > 0.1)])
+    for place, kind in enumerate(random_games.KINDS):
+        chosen = seeds % len(random_games.KINDS) == place
+        line = f"{kind}: median error {np.median(errors[chosen]):.4f}, {(errors[chosen] > 0.1).mean():.0%} over 0.1"
+        if runs.error_bar is not None:
+            line += f", {(errors <= runs.error_bar)[chosen].mean():.0%} within the bar"
+        print(line)
+
+
+def planning():
+    def row(name, game, learner):
+        results = sj.sweep(game, learner, 4 if game.name == "capital_accumulation" else 32)
+        error, bar = results["mean_field_error"], results["error_bar"]
+        print(
+            f"| {name} | {game.num_states} | {round(learner.inverse_temperature, 1):,g} | {error.median():.4f} | "
+            f"{results['policy_error'].median():.3f} | {int((error <= bar).sum())} | "
+            f"{bar.median() / error.median():.1f} | {int(results['converged'].sum())} |",
+            flush=True,
+        )
+
+    print("| Game | States | λ | Error of μ | Max TV of π | Covered | Bar / error | Converged |")
+    grid, default = sj.games.congestion_grid(), sj.PlanningSandbox()
+    row("Grid, 150,000 samples", grid, default.replace(episodes=150, episode_length=1000))
+    row("Grid, until a tolerance of 0.01", grid, default.replace(episodes=15_000, episode_length=1000, tolerance=0.01))
+    row("Grid", grid, default)
+    row("Grid", grid, default.replace(inverse_temperature=30))
+    row("One-way grid", grid.replace(one_way=True), default)
+    for family, count in ((random_games.ordinary_game, 12), (random_games.slow_game, 6)):
+        for seed in range(1002, 1002 + count):
+            game, inverse_temperature = family(seed)
+            row(f"{family.__name__}({seed})", game, default.replace(inverse_temperature=inverse_temperature))
+    for name in [name for name in sj.games.CATALOGUE if name != "congestion_grid"]:
+        config = read_config(name)
+        row(f"`{name}`", config.game, default.replace(inverse_temperature=config.learner.inverse_temperature))
+
+
+if __name__ == "__main__":
+    {"planning": planning, "verdict": verdict}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,217 @@
+"""The compiled kernel: against the scan, under the sanitizers, and how it is built and chosen.
+
+On a machine with a GPU, the tests marked `any_device` run the CUDA kernel.
+"""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import sandbox_jax as sj
+from sandbox_jax.operators import PowerLaw, as_float
+from sandbox_jax.rollout import SCAN, Backend, backends, choose_backend, environment_of
+from sandbox_jax.rollout.environment import Path as Place
+from sandbox_jax.rollout.native import build
+
+HERE = Path(__file__).parent
+GRID = sj.games.congestion_grid()
+SHORT = sj.Sandbox(episodes=3, episode_length=300)
+needs_compiler = pytest.mark.skipif(not shutil.which(build.cpu_toolchain().command[0]), reason="no C++ compiler")
+on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="this is about the CPU's kernel")
+pytestmark = needs_compiler
+STEPS = 333
+
+
+def random_game(states, actions, slots, rng):
+    """A game with a mask and impossible moves, whose kernel depends on μ. It is dense if `slots` is 0."""
+    shape = (states, actions, slots or states)
+    weights = rng.random(shape) * (rng.random(shape) < 0.7) + np.eye(1, shape[2]) * 0.1
+    allowed = (rng.random(shape[:2]) < 0.7) | np.eye(actions, dtype=bool)[rng.integers(actions, size=states)]
+
+    def transition(mean_field, params):
+        rows = params["weights"] ** (1 + mean_field[0])
+        return rows / rows.sum(-1, keepdims=True)
+
+    successors = rng.integers(states, size=shape) if slots else None
+    rewards = rng.normal(size=shape[:2])
+    return sj.tabular_game(
+        transition, rewards, discount=0.9, params={"weights": weights}, successors=successors, allowed=allowed
+    )
+
+
+def assert_walks_like_the_scan(game, backend, lanes, first_step, rng):
+    policies = rng.dirichlet(np.ones(game.num_actions), (lanes, game.num_states)) * game.allowed
+    inputs = (
+        rng.integers(2**32, size=(lanes, 2), dtype=np.uint32),
+        rng.integers(game.num_states, size=lanes, dtype=np.int32),
+        as_float(policies / policies.sum(-1, keepdims=True)),
+        as_float(rng.dirichlet(np.ones(game.num_states), lanes)),
+        as_float(rng.uniform(0, 1, lanes)),
+    )
+
+    def walked(backend, key, state, policy, mean_field, decay):
+        environment = environment_of(game, backend)
+        path = Place(key, jnp.int32(7), jnp.int32(first_step), state)
+        common = (path, jnp.int32(first_step + STEPS), policy, mean_field, environment.empty_tally())
+
+        def record(trail, samples):
+            places = jnp.where(samples.real(), samples.steps - first_step - 1, STEPS)
+            return trail.at[places].set(samples.moves, mode="drop")
+
+        q_values = jnp.where(environment.allowed, as_float(0), -jnp.inf)
+        return (
+            environment.walk(*common),
+            environment.walk(*common, record, jnp.zeros(STEPS, jnp.uint32), 200),
+            environment.walk_q_learning(*common, q_values, PowerLaw(3.0, decay)),
+        )
+
+    both = jax.jit(jax.vmap(lambda *one: (walked(SCAN, *one), walked(backend, *one))))(*inputs)
+    assert (both[1][0][1].moves.sum((1, 2, 3)) == STEPS).all()
+    for scanned, compiled in zip(*map(jax.tree.leaves, both), strict=True):
+        if jnp.issubdtype(scanned.dtype, jnp.integer):
+            np.testing.assert_array_equal(compiled, scanned)
+        else:
+            rounding = 100 * jnp.finfo(scanned.dtype).eps
+            np.testing.assert_allclose(compiled, scanned, rtol=rounding, atol=rounding)
+
+
+@pytest.mark.any_device
+@settings(max_examples=4)
+@given(st.integers(1, 40), st.integers(1, 12), st.integers(0, 9), st.integers(1, 40), st.integers(0, 10**6))
+@example(1, 1, 0, 1, 0)
+@example(25, 4, 5, 15, 20_000)
+@example(150, 3, 0, 37, 10**9 - STEPS)
+def test_kernel_and_scan_take_the_same_steps(states, actions, slots, lanes, first_step):
+    rng = np.random.default_rng(first_step)
+    game = random_game(states, actions, slots, rng)
+    assert_walks_like_the_scan(game, choose_backend("native", game), lanes, first_step, rng)
+
+
+@pytest.mark.any_device
+def test_and_in_float64(float64):
+    assert_walks_like_the_scan(GRID, choose_backend("native", GRID), 3, 20_000, np.random.default_rng(0))
+
+
+@pytest.mark.any_device
+@pytest.mark.parametrize("learner", [SHORT, sj.PlanningSandbox(episodes=3, episode_length=300)], ids=lambda x: x.name)
+def test_a_callers_nested_vmap_makes_one_call_and_agrees_with_the_scan(learner):
+    def runs(backend):
+        def one(seed, jostle):
+            return sj.learn(GRID.replace(jostle=jostle), learner, jax.random.key(seed), backend=backend)
+
+        batch = jax.jit(jax.vmap(jax.vmap(one, (0, None)), (None, 0)))
+        lowered = batch.lower(jnp.arange(3), jostles := jnp.array([0.1, 0.3]))
+        calls = [
+            line for line in lowered.as_text().splitlines() if "custom_call" in line and "sandbox_jax_kernel" in line
+        ]
+        return calls, lowered.compile()(jnp.arange(3), jostles)
+
+    (calls, compiled), (no_calls, scanned) = runs("native"), runs("scan")
+    assert not no_calls
+    assert len(calls) == 1
+    assert "tensor<6x25x4x5xi32>" in calls[0]
+    assert (compiled.backend, scanned.backend) == ("native", "scan")
+    np.testing.assert_allclose(compiled.q_values, scanned.q_values, atol=1e-4)
+    np.testing.assert_allclose(compiled.mean_field, scanned.mean_field, atol=1e-5)
+
+
+@on_cpu
+@pytest.mark.parametrize("states", [25, 200], ids=["staged", "in global memory"])
+def test_a_gpu_threads_code_takes_the_same_steps_on_the_cpu(states):
+    rng = np.random.default_rng(states)
+    game = random_game(states, 4, 3, rng)
+    toolchain = dataclasses.replace(build.cpu_toolchain(), source=HERE / "native" / "threads_in_turn.cc")
+    library = build.library(toolchain, backends.sizes_of(game), build.cache_folder())
+    assert_walks_like_the_scan(game, Backend(build.registered(library, "cpu"), "cpu"), 35, 100, rng)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+@pytest.mark.parametrize("sizes", [(25, 4, 5, False, False), (300, 7, 300, True, True)])
+def test_the_cuda_kernel_builds(sizes):
+    library = build.library(build.cuda_toolchain("9.0"), build.Sizes(*sizes), build.cache_folder())
+    assert b"walk_paths" in library.read_bytes()
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    "source", [build.SOURCES / "cpu.cc", HERE / "native" / "threads_in_turn.cc"], ids=["cpu", "gpu"]
+)
+@pytest.mark.parametrize("sizes", [(1, 1, 1, True, False), (7, 11, 7, True, True), (9, 4, 5, False, False)])
+def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
+    flags = ["-std=c++17", "-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sources = ["-I", build.SOURCES, source, HERE / "native" / "hostile_inputs.cc"]
+    compiler = build.cpu_toolchain().command[0]
+    subprocess.run([compiler, *flags, *build.Sizes(*sizes).definitions(), *sources, "-o", tmp_path / "run"], check=True)
+    # The leak checker needs ptrace, which containers often deny. The kernel allocates nothing.
+    done = subprocess.run(tmp_path / "run", capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@on_cpu
+def test_processes_that_start_together_share_one_build(tmp_path):
+    program = (
+        "import sandbox_jax as sj; from sandbox_jax.rollout import choose_backend;"
+        "print(choose_backend('native', sj.games.sis()).target)"
+    )
+    environment = os.environ | {"SANDBOX_JAX_CACHE": str(tmp_path / "a cache")}
+    started = [
+        subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, env=environment) for _ in "abc"
+    ]
+    (target,) = {process.communicate()[0].decode().strip() for process in started}
+    handler, kernel = sorted((tmp_path / "a cache").iterdir())
+    assert (handler.suffix, f"sandbox_jax_{kernel.stem}") == (".o", target)
+
+    sizes, built = backends.sizes_of(sj.games.sis()), kernel.stat().st_mtime_ns
+    assert build.library(build.cpu_toolchain(), sizes, kernel.parent) == kernel
+    assert kernel.stat().st_mtime_ns == built
+
+
+def test_another_compiler_cpu_or_source_gets_another_file(tmp_path):
+    """The compiler here is a stand-in that describes itself from a file."""
+    script, machine, source = tmp_path / "compiler.sh", tmp_path / "machine", tmp_path / "kernel.cc"
+    script.write_text(f'[ "$1" = describe ] && exec cat "{machine}"\nfor last; do :; done\ntouch "$last"')
+    toolchain, names = build.Toolchain(("sh", str(script)), source, ("describe",)), []
+    for description, code in [("gcc avx2", "1"), ("gcc avx512", "1"), ("gcc avx2", "2"), ("gcc avx2", "1")]:
+        machine.write_text(description)
+        source.write_text(code)
+        names.append(build.library(toolchain, backends.sizes_of(GRID), tmp_path))
+    assert len(set(names)) == 3
+    assert names[0] == names[-1]
+
+
+@on_cpu
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("CXX", "no-such-compiler", "there is no compiler 'no-such-compiler'"),
+        ("CXX", "false", "false failed"),
+        ("SANDBOX_JAX_CACHE", f"{__file__}/cache", "Not a directory"),
+    ],
+)
+def test_auto_falls_back_with_one_line_and_native_fails(variable, value, cause, monkeypatch, caplog):
+    monkeypatch.setenv(variable, value)
+    for _ in range(2):
+        assert sj.sweep(GRID, SHORT, errors=False).attrs["backend"] == "scan"
+    (line,) = "\n".join(caplog.messages).splitlines()
+    assert cause in line
+    with pytest.raises(ValueError, match=f'"native" cannot run: .*{cause}'):
+        sj.learn(GRID, SHORT, jax.random.key(0), backend="native")
+
+
+@on_cpu
+def test_results_record_the_backend():
+    assert sj.sweep(GRID, SHORT, errors=False).attrs["backend"] == "native"
+    assert sj.sweep(GRID, SHORT, errors=False, backend="scan").attrs["backend"] == "scan"
+    simulator = sj.simulated_game(lambda *_: (0, 0.0), num_states=1, num_actions=1, discount=0.5)
+    with pytest.raises(ValueError, match="a simulator has no tables"):
+        sj.sweep(simulator, SHORT, backend="native")

@@ -1,0 +1,137 @@
+"""`PlanningSandbox` against exact equilibria."""
+
+import accuracy
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import random_games
+
+import sandbox_jax as sj
+from sandbox_jax.learners.planning import plans
+from sandbox_jax.operators import Kernel
+
+GRID = sj.games.congestion_grid()
+SHORT = sj.PlanningSandbox(episodes=150, episode_length=1000)
+KEY = jax.random.key(0)
+
+
+def assert_error_bar_is_honest(results):
+    errors, bars = results["mean_field_error"], results["error_bar"]
+    assert (errors <= bars).mean() >= 0.9
+    assert bars.median() <= 5 * errors.median()
+
+
+def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
+    results = sj.sweep(GRID, SHORT, 128, {"tolerance": [0, 0.03]})
+    whole, stopped = results.sel({"tolerance": 0}), results.sel({"tolerance": 0.03})
+    assert whole["mean_field_error"].median() <= 0.008
+    assert whole["converged"].all()
+    assert (whole["samples"] == 150_000).all()
+    assert_error_bar_is_honest(whole)
+
+    early = stopped["samples"] < 150_000
+    assert early.mean() > 0.9
+    assert (stopped["converged"] == (stopped["error_bar"] <= 0.03)).all()
+    assert (stopped["mean_field_error"] <= 0.03).mean() >= 0.95
+    assert (stopped["history_mean_field_error"].count("episode") * 1000 == stopped["samples"]).all()
+    assert results.attrs["steps"] == results["samples"].sum()
+
+
+def test_the_papers_samples_give_the_policy_too_at_a_large_inverse_temperature():
+    results = sj.sweep(GRID, sj.PlanningSandbox(), 32, {"inverse_temperature": [3, 30]})
+    assert results["mean_field_error"].median("seed").max() <= 0.002
+    assert results["policy_error"].median("seed").max() <= 0.05
+    for inverse_temperature in (3, 30):
+        assert_error_bar_is_honest(results.sel(inverse_temperature=inverse_temperature))
+
+
+@pytest.mark.parametrize(
+    ("family", "seed", "limit"), [(random_games.ordinary_game, 1007, 0.005), (random_games.slow_game, 1003, 0.03)]
+)
+def test_fresh_games_meet_their_targets(family, seed, limit):
+    game, inverse_temperature = family(seed)
+    results = sj.sweep(game, sj.PlanningSandbox(inverse_temperature), 16)
+    assert results["mean_field_error"].median() <= limit
+    assert_error_bar_is_honest(results)
+
+
+def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
+    errors, runs = accuracy.on_hard_games(sj.PlanningSandbox, range(100))
+    assert (errors < 0.02).mean() > 0.8
+    assert (errors <= runs.error_bar).mean() >= 0.9
+    assert not runs.converged[errors > 0.1].any()
+    assert runs.converged[errors < 0.02].mean() >= 0.9
+
+
+def test_masks_random_rewards_periods_and_any_scale_of_reward():
+    allowed = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]], bool)
+
+    def reward(mean_field, params):
+        return params["offset"] + params["scale"] * (0.2 * jnp.arange(3)[None, :] - 2 * mean_field[:, None])
+
+    def step(key, state, action, mean_field, params):
+        """Every step changes the parity of the state."""
+        move_key, reward_key = jax.random.split(key)
+        far = jax.random.uniform(move_key) < 0.1 + 0.3 * action + 0.2 * mean_field[0]
+        noise = params["scale"] * jax.random.normal(reward_key)
+        return (state + 1 + 2 * far) % 4, reward(mean_field, params)[state, action] + noise
+
+    def transition(mean_field, params):
+        far = (0.1 + 0.3 * jnp.arange(3) + 0.2 * mean_field[0])[None, :, None]
+        return (1 - far) * jnp.roll(jnp.eye(4), 1, 1)[:, None] + far * jnp.roll(jnp.eye(4), 3, 1)[:, None]
+
+    shared = {"num_states": 4, "discount": 0.9, "allowed": allowed, "params": {"scale": 1.0, "offset": 0.0}}
+    exact = sj.solve(sj.tabular_game(transition, reward, **shared), 3.0)
+    simulator = sj.simulated_game(step, num_actions=3, **shared)
+    for scale, offset in [(1, 0), (1e-6, 0), (1e6, -1e8)]:
+        run = sj.learn(simulator.replace(scale=scale, offset=offset), SHORT.replace(inverse_temperature=3 / scale), KEY)
+        assert run.converged
+        assert sj.exact.mean_field_error(run.mean_field, exact.mean_field) < min(run.error_bar, 0.015)
+        np.testing.assert_allclose(run.policy, exact.policy, atol=0.03)
+        np.testing.assert_allclose((run.q_values - offset / 0.1) / scale, exact.q_values, atol=0.15)
+        assert not run.policy[~allowed].any()
+
+
+def test_states_left_for_good_get_no_mass_in_a_game_too_large_to_factor():
+    game = sj.games.congestion_grid(size=15, one_way=True)
+    run, exact = sj.learn(game, sj.PlanningSandbox(episodes=60), KEY), sj.solve(game, 3.0)
+    assert sj.exact.mean_field_error(run.mean_field, exact.mean_field) < 0.01
+    assert not run.reached.all()
+    assert run.mean_field[~run.reached].sum() < 1e-4
+
+
+def test_episodes_pauses_and_batches_change_nothing():
+    whole = sj.learn(GRID, SHORT, KEY)
+    chex.assert_trees_all_equal(sj.learn(GRID, SHORT, state=sj.learn(GRID, SHORT, KEY, until=77).state), whole)
+    loose = sj.learn(GRID, SHORT.replace(tolerance=0.1), KEY)
+    assert loose.converged
+    assert loose.samples < 50_000
+    chex.assert_trees_all_equal(sj.learn(GRID, SHORT, state=loose.state), whole)
+    batch = jax.vmap(lambda tolerance: sj.learn(GRID, SHORT.replace(tolerance=tolerance), KEY))(jnp.array([0.1, 0]))
+    np.testing.assert_allclose(batch.mean_field, [loose.mean_field, whole.mean_field], atol=1e-4)
+
+
+def test_too_few_samples_or_a_broken_game_are_reported():
+    run = sj.learn(GRID, SHORT, KEY, until=1)
+    assert run.error_bar == 2
+    assert run.verdict.imprecise
+    assert "error bar too wide" in run.explain()
+    runs = jax.vmap(lambda c: sj.learn(GRID.replace(congestion=c), SHORT, KEY))(jnp.array([jnp.nan, 0.5]))
+    assert runs.verdict.not_finite.tolist() == [True, False]
+    assert runs.converged.tolist() == [False, True]
+
+
+def test_plans_match_plain_linear_algebra(float64):
+    rng = np.random.default_rng(0)
+    weights, rewards, policy = rng.dirichlet(np.ones(7), (7, 3)), rng.normal(size=(7, 3)), rng.dirichlet([1] * 3, 7)
+    expected = np.zeros((7, 3))
+    for _ in range(4000):
+        expected = rewards + 0.99 * weights @ expected.max(1)
+    kernel = Kernel(jnp.asarray(weights))
+    q_values, level = plans.best_q_values(kernel, jnp.asarray(rewards), 0.99, 1e6, jnp.zeros(7))
+    np.testing.assert_allclose(q_values + level, expected, atol=1e-9)
+    start = jnp.full(7, 1 / 7)
+    settled = start @ np.linalg.matrix_power(np.einsum("sa,sat->st", policy, weights), 500)
+    np.testing.assert_allclose(start + plans.way_to_stationary(kernel, policy, 100 * start, start), settled, atol=1e-5)

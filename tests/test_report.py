@@ -1,0 +1,74 @@
+"""The report ranks rightly, needs nothing beside it, and keeps users' names as text."""
+
+import csv
+import re
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from test_cli import invoke
+
+import sandbox_jax as sj
+from sandbox_jax import report
+
+SHORT = sj.Sandbox(episodes=20, episode_length=2000)
+SCRIPT, FORMULA = "<script>alert('$^')</script>", "=1+1, é"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    learners = {SCRIPT: SHORT, FORMULA: SHORT.replace(in_episode_decay=1.5)}
+    return out, sj.sweep(sj.games.sis(), learners, 13, {"recovery": [0.1, 0.3, 0.5]}, out)
+
+
+def test_the_ranking_is_by_median_with_the_interval_of_a_plain_bootstrap(saved):
+    errors, table = saved[1]["mean_field_error"].values.reshape(6, 13), report.ranking(saved[1])
+    assert table.index.tolist() == np.argsort(np.median(errors, 1)).tolist()
+    resampled = np.median(errors[:, np.random.default_rng(0).integers(13, size=(50_000, 13))], -1)
+    expected = np.quantile(resampled, [0.025, 0.975], axis=1, method="nearest").T
+    np.testing.assert_allclose(table.sort_index()[["low", "high"]], expected)
+
+
+def test_failed_runs_count_against_a_setting_and_no_model_means_the_residual(saved):
+    results, best = saved[1].copy(deep=True), report.ranking(saved[1]).index[0]
+    results["not_finite"].values.reshape(6, 13)[best, :8] = True
+    assert report.ranking(results).index[-1] == best
+    blind = report.ranking(saved[1].drop_vars("mean_field_error")).sort_index()
+    np.testing.assert_allclose(blind["median"], saved[1]["response_gap"].median("seed").values.ravel())
+
+
+def test_the_page_and_the_table_hold_every_run_and_names_stay_text(saved):
+    out, results = saved
+    assert invoke("report", out).exit_code == 0
+    page = (out / "report.html").read_text("utf-8")
+    assert "<script" not in page
+    assert "&lt;script&gt;" in page
+    assert FORMULA in page
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:"}
+    assert f"{results['mean_field_error'].median('seed').min():#.3g}" in page
+    assert f"{int(results['converged'].sum())} of 78 runs converged" in page
+    assert "far from" in page
+    rows = list(csv.DictReader((out / "runs.csv").read_text("utf-8-sig").splitlines()))
+    assert {row["learner"] for row in rows} == {SCRIPT, f"'{FORMULA}"}
+    errors = [float(row["mean_field_error"]) for row in rows]
+    np.testing.assert_allclose(errors, results["mean_field_error"].values.ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("missing", [slice(1, None), slice(None)])
+def test_an_unfinished_sweep_has_a_report(saved, tmp_path, missing):
+    results = saved[1].copy(deep=True)
+    for variable in results.data_vars.values():
+        variable.values[:, missing] = False if variable.dtype == bool else np.nan
+    assert "This sweep is unfinished" in report.write_report(results, tmp_path).read_text("utf-8")
+
+
+def test_plots_draw_on_the_axes_that_they_are_given(saved):
+    results, (first, second, third) = saved[1], Figure().subplots(3)
+    assert report.plot_heat_map(results, "recovery", "learner", first) is first
+    medians = results["mean_field_error"].median("seed")
+    np.testing.assert_allclose(first.images[0].get_array(), medians.sortby("learner"))
+    assert report.plot_ranking(results, second) is second
+    np.testing.assert_allclose(second.lines[0].get_xdata(), np.sort(medians.values.ravel()))
+    assert report.plot_error(results, third, against="seconds") is third
+    assert len(third.lines) == 6

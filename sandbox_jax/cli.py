@@ -58,7 +58,7 @@ def run(
         chosen = read_config(config)
         record = chosen.record
         if out is not None and not (overwrite or chosen.chose_record):
-            record = saving.saved_record(out.expanduser(), chosen.plan) or record
+            record = saving.saved_record(out.expanduser()) or record
         arguments = (chosen.game, chosen.learner, chosen.seeds, chosen.grid)
         with _client(scheduler) as client:
             options = {"backend": chosen.backend, "record": record, "batch_size": chosen.batch_size, "client": client}

@@ -11,6 +11,7 @@ import numpy as np
 
 from sandbox_jax import user_code, validation
 from sandbox_jax.game import Game, rebuildable, tabular_game
+from sandbox_jax.game.recipe import mended
 from sandbox_jax.games import CATALOGUE
 
 _KEY = "key in [game]"
@@ -61,7 +62,8 @@ def _from_function(name: str, arguments: dict[str, Any], folder: Path) -> Game:
     build = user_code.named_callable(name, folder, "function")
     parameters = inspect.signature(build).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    taken = {key: value for key, value in arguments.items() if takes_any or key in parameters}
+    usual = {key: each.annotation if each.default is each.empty else each.default for key, each in parameters.items()}
+    taken = {key: mended(value, usual.get(key)) for key, value in arguments.items() if takes_any or key in parameters}
 
     @functools.wraps(build)
     def guarded(**values: Any) -> Any:

@@ -136,7 +136,7 @@ def with_step(
 
 def _written(buffer: Array | None, time: Array, every: Any, active: Array, value: Array) -> Array | None:
     """The buffer with `value` in the slot for `time`, if it has one. A write past the end is dropped."""
-    if buffer is None:
-        return None
+    if buffer is None or not len(buffer):
+        return buffer
     slot = jnp.where(active & (time % every == 0), time // every - 1, len(buffer))
     return buffer.at[slot].set(value, mode="drop")

@@ -117,11 +117,11 @@ def all_known(names: Iterable[Any], choices: Collection[str], what: str) -> None
 
 
 def array(name: str, value: Any) -> Any:
-    """A table of numbers as a NumPy array, which keeps float64 until a run picks its precision."""
+    """A copy of a table of numbers, as a NumPy array, which keeps float64 until a run picks its precision."""
     if is_traced(value):
         return jax.numpy.asarray(value)
     try:
-        table = np.asarray(value)
+        table = np.array(value)
     except ValueError:
         raise ValueError(f"{name} = {shown(value)} is not allowed: its rows differ in length.") from None
     if table.dtype.kind not in "biuf":

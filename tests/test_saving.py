@@ -4,6 +4,7 @@ import errno
 import itertools
 import logging
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -174,6 +175,38 @@ def test_an_edited_game_function_is_refused_and_a_retyped_one_is_not(tmp_path, m
         with pytest.raises(ValueError, match="the game's reward has been edited"):
             attempt(edited)
     xr.testing.assert_equal(attempt(game(np.array([1.0, 2.0]))), first)
+
+
+def queue_game(queue, read="queue"):
+    def reward(mean_field, params):
+        return -params[read] * mean_field[:, None]
+
+    return sj.tabular_game(np.full((2, 1, 2), 0.5), reward, discount=0.5, params={"price": 0.5, "queue": queue})
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [
+        (queue_game, None),
+        (lambda queue: queue_game(queue, read="price"), "the game's reward at .* has been edited"),
+        (lambda: queue_game(0.5, read="price"), "the keys that the game's function takes"),
+    ],
+)
+def test_a_wider_grid_goes_on_only_with_the_same_function(game, message):
+    grids = (make_grid(queue_game, SHORT, 1, {"queue": [0.5]}), make_grid(game, SHORT, 1, {"queue": [0.2, 0.5]}))
+    found = identity.differences(*(identity.identity_of(grid, sj.Record(every=1), False) for grid in grids))
+    assert re.match(message, found[0]) if message else not found
+
+
+def test_a_sweep_grows_by_shorter_runs_and_from_a_grid_to_a_list(tmp_path, episodes_run):
+    first = run(tmp_path, 1, {"episodes": [6]}, record=sj.Record(every=3, step_every=200), errors=False)
+    episodes_run.clear()
+    listed = [{"episodes": 2}, {"episodes": 6}]
+    grown = run(tmp_path, 1, listed, errors=False)
+    assert len(episodes_run) == 2
+    np.testing.assert_array_equal(grown["history_mean_field"][1], first["history_mean_field"][0])
+    assert grown["finished"].all()
+    assert grown["history_mean_field"][0].isnull().all()
 
 
 def test_results_of_format_1_open_whole():

@@ -81,18 +81,32 @@ def test_a_games_size_can_be_swept_and_compiles_once_for_each(monkeypatch):
     np.testing.assert_allclose(results["mean_field"].sel(size=5, congestion=0.5, seed=0), replayed, atol=1e-5)
 
 
-def test_a_function_is_called_again_only_for_an_argument_that_it_does_more_with():
-    def build(discount, price=1.0):
-        rewards = (1 - discount) * np.ones((2, 2))
-        return sj.tabular_game(np.full((2, 2, 2), 0.5), rewards, discount=discount, params={"price": price})
+def test_each_setting_gets_the_game_that_its_function_builds():
+    def build(discount, toll=0.5, tolled=False):
+        # The toll matters only with the switch, and is tiny beside the penalty.
+        rewards = np.array([[-1e6, 0], [1 - discount, toll * tolled]])
+        return sj.tabular_game(np.full((2, 2, 2), 0.5), lambda *_: rewards, discount=discount, params={"toll": toll})
 
-    plan = make_grid(build, SHORT, 1, {"discount": jax.numpy.array([0.9, 0.3]), "price": [2, 3]})
-    assert (len(plan.builds), len(plan.alike)) == (2, 1)
-    last = plan.settings[-1].game
-    assert last.settings == {"discount": 0.3, "price": 3}
-    np.testing.assert_allclose(last.rewards(np.ones(2) / 2), 0.7)
+    grid = {"discount": jax.numpy.array([0.9, 0.3]), "toll": [2, 3], "tolled": [False, True]}
+    for setting in make_grid(build, SHORT, 1, grid).settings:
+        discount, toll, tolled = setting.values.values()
+        assert setting.game.settings == {"discount": discount, "toll": toll}
+        np.testing.assert_allclose(setting.game.rewards(np.ones(2) / 2)[1], [1 - discount, toll * tolled], atol=1e-6)
     with pytest.raises(ValueError, match="function needs discount"):
         sj.sweep(build, SHORT)
+
+
+def test_builds_that_differ_only_in_numbers_share_a_program_and_their_tables():
+    def build(price=1.0):
+        def reward(mean_field, params):
+            return params["price"] * mean_field[:, None]
+
+        return sj.tabular_game(np.full((2, 1, 2), 0.5), reward, discount=0.5, params={"price": price})
+
+    plan = make_grid(build, SHORT, 1, {"price": [2, 3, 4]})
+    assert len(plan.alike) == 1
+    assert len({id(*jax.tree.leaves(each.game.transition_function)) for each in plan.settings}) == 1
+    assert [each.game.rewards(np.ones(2))[0, 0] for each in plan.settings] == [2, 3, 4]
 
 
 def test_a_dry_run_counts_what_is_left_and_writes_nothing(saved):

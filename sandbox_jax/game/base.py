@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import equinox as eqx
@@ -14,8 +14,9 @@ from jax.tree_util import Partial
 
 from sandbox_jax import memory, validation
 from sandbox_jax.game.labels import Labels
-from sandbox_jax.game.recipe import Recipe
+from sandbox_jax.game.recipe import Recipe, mended
 from sandbox_jax.operators import as_float, in_working_precision
+from sandbox_jax.snapshot import Snapshot, explained, snapshot
 
 Params = Mapping[str, Any]
 
@@ -44,7 +45,7 @@ class Game(eqx.Module):
     params: dict[str, Any]
     initial_distribution: Any
     allowed: Any
-    successor_function: Partial | None
+    successor_function: Snapshot | None
     name: str = eqx.field(static=True)
     states: Labels = eqx.field(static=True)
     actions: Labels = eqx.field(static=True)
@@ -91,9 +92,8 @@ class Game(eqx.Module):
     def checked_setting(self, name: str, value: Any) -> Any:
         """A new value for a setting, which must follow its rule or else be of the same kind as the old."""
         if name in self.build_arguments:
-            # Its function checks it. Only 5.0 for 5, and NumPy's types, are mended here.
-            old, new = self.build_arguments[name], np.asarray(value).tolist()
-            return int(new) if type(old) is int and isinstance(new, float) and new.is_integer() else new
+            # Its function checks it.
+            return mended(np.asarray(value).tolist(), self.build_arguments[name])
         old = self.settings[name]
         if np.ndim(old):
             return validation.shaped(name, validation.finite_array(name, value), old.shape, "as before")
@@ -104,7 +104,7 @@ class Game(eqx.Module):
         """This game, once its functions have behaved at several mean fields. Traced values pass unseen."""
         shape = (self.num_states, self.num_actions, self.num_states)
         if self.successor_function is not None:
-            listed = traced_shapes("successors", "params", evaluate, self.successor_function, self.params)
+            listed = blank_table("successors", self.successor_function, self.params)
             shape = (*shape[:2], max(listed.shape[-1], 1) if listed.ndim == 3 else 1)
             validation.shaped("successors", listed, shape, "state, action, successor")
             if not jnp.issubdtype(listed.dtype, jnp.integer):
@@ -123,7 +123,7 @@ class Game(eqx.Module):
         """The states [S, A, B] that each pair can lead to; None if the game lists none."""
         if self.successor_function is None:
             return None
-        listed = evaluate(self.successor_function, self.params)
+        listed = jnp.asarray(self.successor_function(self.params))
         return jnp.where(jnp.asarray(self.allowed)[:, :, None], listed, 0).astype(jnp.int32)
 
     def arguments(self, mean_field: Array) -> tuple[Array, Params]:
@@ -171,33 +171,22 @@ def first_fault(faults: Array) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(found.argmax(), found.shape)))
 
 
-def evaluate(function: Partial, *arguments: Any) -> Array:
-    return jnp.asarray(function(*in_working_precision(arguments)))
-
-
-def table_function(name: str, table: Any) -> Partial:
-    """A table that is given as a function or as an array, as a function."""
-    return as_pytree(table) if callable(table) else Partial(_constant, validation.array(name, table))
+def table_function(name: str, table: Any, params: Params, num_states: int | None = None) -> Snapshot:
+    """A table, given as an array or as a function, as a function of (μ, params); without `num_states`, of params."""
+    function = table if callable(table) else Partial(_constant, validation.array(name, table))
+    if num_states is None:
+        return snapshot(name, "params", function, params)
+    return snapshot(name, "mean_field, params", function, np.ones(num_states), params)
 
 
 def _constant(table: Array, *_: Any) -> Array:
     return table
 
 
-def as_pytree(function: Callable[..., Any]) -> Partial:
-    return function if isinstance(function, Partial) else Partial(function)
-
-
-def traced_shapes(name: str, call: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The shapes that a user's function returns, or a ValueError that says why JAX cannot run it."""
-    try:
-        return jax.eval_shape(function, *arguments)
-    except Exception as error:
-        advice = f"It is called as {name}({call})."
-        if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
-            advice = "Its arguments are traced: use jax.numpy and jnp.where, not NumPy, `if` or `float`."
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise ValueError(f"{name} failed with {type(error).__name__}: {cause}. {advice}") from error
+def blank_table(name: str, function: Snapshot, *arguments: Any) -> jax.ShapeDtypeStruct:
+    """The shape and type of the table that a function returns."""
+    with explained(name, "mean_field, params" if len(arguments) > 1 else "params"):
+        return jax.eval_shape(lambda: jnp.asarray(function(*arguments)))
 
 
 def path_bytes(num_states: int, num_actions: int, num_successors: int) -> int:
@@ -228,6 +217,7 @@ def common_fields(
     """The fields of `Game` but its name, checked, with their defaults."""
     require_fit(states.size, actions.size, states.size if successors is None else 1)
     rules = rules or {}
+    params = checked_params(params, rules)
     shape = (states.size, actions.size)
     if initial_distribution is None:
         initial_distribution = np.full(states.size, 1 / states.size)
@@ -241,12 +231,12 @@ def common_fields(
             raise ValueError(f"allowed leaves state {states.describe(state)} no action: it needs at least one.")
     return {
         "discount": validation.DISCOUNT("discount", discount),
-        "params": checked_params(params, rules),
+        "params": params,
         "initial_distribution": validation.shaped(
             "initial_distribution", initial_distribution, (states.size,), "state"
         ),
         "allowed": allowed.astype(bool),
-        "successor_function": None if successors is None else table_function("successors", successors),
+        "successor_function": None if successors is None else table_function("successors", successors, params),
         "states": states,
         "actions": actions,
         "rules": tuple(rules.items()),

@@ -37,7 +37,8 @@ def make_labels(key: str, given: LabelsLike, size: int | None) -> Labels | None:
     columns = given if isinstance(given, Mapping) else {"value": given}
     names, coordinates = None, []
     for axis, column in columns.items():
-        values = np.asarray(column)
+        # pandas holds names as objects, which a list turns back into text.
+        values = np.asarray(np.asarray(column).tolist())
         if values.ndim != 1 or not len(values) or not (str(axis).isidentifier() and axis.isascii()):
             raise ValueError(
                 f"{key} = {validation.shown(given)} is not allowed: it must be a list of names, a list of "

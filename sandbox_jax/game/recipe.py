@@ -41,5 +41,11 @@ def rebuildable(build: Callable[Arguments, Built]) -> Callable[Arguments, Built]
     return remembering
 
 
+def mended(value: Any, usual: Any) -> Any:
+    """An argument like 5e4 as an integer, if its usual value or its annotation is one."""
+    is_count = type(usual) is int or usual is int or (isinstance(usual, str) and usual == "int")
+    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
+
+
 def _catch_alls(signature: inspect.Signature) -> set[str]:
     return {name for name, each in signature.parameters.items() if each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}

@@ -5,27 +5,29 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from sandbox_jax import validation
 from sandbox_jax.game import base
 from sandbox_jax.game.base import Game, Params
 from sandbox_jax.game.labels import LabelsLike, make_labels
 from sandbox_jax.operators import as_float
+from sandbox_jax.snapshot import Snapshot, explained, snapshot
 
 # At each mean field the checks take about this many steps, and at least one from each state and action.
 _TRIAL_STEPS = 20_000
+_CALL = "key, state, action, mean_field, params) and returns (next_state, reward"
 
 
 class SimulatedGame(Game):
     """A game known only through a simulator. Build one with `simulated_game`."""
 
-    step_function: Partial
+    step_function: Snapshot
 
     def step(self, key: Array, state: Array, action: Array, mean_field: Array) -> tuple[Array, Array]:
         """One next state and reward, unchecked."""
-        next_state, reward = self.step_function(key, state, action, *self.arguments(mean_field))
+        next_state, reward = self.step_function(key, jnp.int32(state), jnp.int32(action), *self.arguments(mean_field))
         return jnp.asarray(next_state), as_float(reward)
 
     def slot(self, successors: Array | None, state: Array, action: Array, next_state: Array) -> tuple[Array, Array]:
@@ -47,10 +49,10 @@ class SimulatedGame(Game):
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         def first_step(game: SimulatedGame) -> tuple[Array, Array]:
-            return game.step(jax.random.key(0), jnp.int32(0), jnp.int32(0), game.initial_distribution)
+            return game.step(some_key(), jnp.int32(0), jnp.int32(0), game.initial_distribution)
 
-        call = "key, state, action, mean_field, params) and returns (next_state, reward"
-        next_state, reward = base.traced_shapes("step", call, first_step, self)
+        with explained("step", _CALL):
+            next_state, reward = jax.eval_shape(first_step, self)
         if next_state.shape or reward.shape or jnp.issubdtype(next_state.dtype, jnp.inexact):
             raise ValueError(
                 f"step returned a next state of type {next_state.dtype} and shape {next_state.shape}, and a reward "
@@ -72,6 +74,11 @@ class SimulatedGame(Game):
             )
 
 
+def some_key() -> Array:
+    """One of the kind that a run hands to `step`, whatever JAX's default is."""
+    return jax.random.key(0, impl="threefry2x32")
+
+
 @jax.jit
 def _trials(game: SimulatedGame, mean_field: Array) -> tuple[Array, ...]:
     """Next states and rewards [S, A, trials], and which of each are faults."""
@@ -84,7 +91,7 @@ def _trials(game: SimulatedGame, mean_field: Array) -> tuple[Array, ...]:
         allowed, listed = game.allowed[state, action], game.slot(successors, state, action, next_state)[1]
         return next_state, reward, allowed & ~listed, allowed & ~jnp.isfinite(reward)
 
-    keys = jax.random.split(jax.random.key(0), len(states))
+    keys = jax.random.split(some_key(), len(states))
     # In pieces, since one step may itself build a row of S probabilities.
     outcomes = jax.lax.map(lambda one: trial(*one), (keys, states, actions), batch_size=shape[1] * shape[2])
     return tuple(outcome.reshape(shape) for outcome in outcomes)
@@ -127,4 +134,5 @@ def simulated_game(
     fields = base.common_fields(
         state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors
     )
-    return SimulatedGame(name=name, step_function=base.as_pytree(step), **fields).checked()
+    arguments = (some_key(), np.int32(0), np.int32(0), np.ones(state_labels.size), fields["params"])
+    return SimulatedGame(name=name, step_function=snapshot("step", _CALL, step, *arguments), **fields).checked()

@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from sandbox_jax import validation
 from sandbox_jax.game import base
 from sandbox_jax.game.base import Game, Params
 from sandbox_jax.game.labels import Labels, LabelsLike, make_labels
 from sandbox_jax.operators import Kernel, as_float, normalised
+from sandbox_jax.snapshot import Snapshot
 
 
 class TabularGame(Game):
     """A game with a known model. Build one with `tabular_game`, which describes its functions."""
 
-    transition_function: Partial
-    reward_function: Partial
+    transition_function: Snapshot
+    reward_function: Snapshot
 
     def kernel(self, mean_field: Array) -> Kernel:
         """P(· | s, a, μ) at a mean field [S].
@@ -103,19 +103,26 @@ def tabular_game(
         rules: For entries of `params`, the values they may take, as `Number` or `Flag`.
         name: What messages and results call the game.
     """
-    transition_function = base.table_function("transition", transition)
-    reward_function = base.table_function("reward", reward)
+    given = {"transition": transition, "reward": reward}
+    tables = {key: table if callable(table) else validation.array(key, table) for key, table in given.items()}
     state_labels = make_labels("states", states, num_states) or _count_states(transition, reward, successors)
+    params = base.checked_params(params, rules or {})
+    transition_function, reward_function = (
+        base.table_function(key, table, params, state_labels.size) for key, table in tables.items()
+    )
     action_labels = make_labels("actions", actions, num_actions)
     if action_labels is None:
-        checked_params = base.checked_params(params, rules or {})
-        rewards = _blank_table("reward", reward_function, state_labels.size, checked_params)
+        rewards = _blank_table("reward", reward_function, state_labels.size, params)
         if rewards.ndim != 2 or not rewards.size:
             raise ValueError(
                 f"reward has shape {rewards.shape}: it must be ({state_labels.size}, A), that is [state, action]."
             )
         # If the axes are swapped, this still finds A, and the checks can say so.
         action_labels = Labels(rewards.shape[rewards.shape[0] == state_labels.size])
+        rows = _blank_table("transition", transition_function, state_labels.size, params)
+        if action_labels.size == 1 and rows.ndim == 3 and rows.shape[1] > 1:
+            # One column of rewards was meant to be broadcast, so the checks should blame the reward.
+            action_labels = Labels(rows.shape[1])
     fields = base.common_fields(
         state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors
     )
@@ -132,9 +139,8 @@ def _count_states(transition: Any, reward: Any, successors: Any) -> Labels:
     raise ValueError("num_states is missing: with functions for both tables, give num_states or states.")
 
 
-def _blank_table(name: str, function: Partial, num_states: int, params: Params) -> jax.ShapeDtypeStruct:
-    mean_field = jax.ShapeDtypeStruct((num_states,), jnp.float32)
-    return base.traced_shapes(name, "mean_field, params", base.evaluate, function, mean_field, params)
+def _blank_table(name: str, function: Snapshot, num_states: int, params: Params) -> jax.ShapeDtypeStruct:
+    return base.blank_table(name, function, np.ones(num_states), params)
 
 
 def _is_distribution(rows: Any) -> Any:

@@ -54,8 +54,17 @@ class Learner(eqx.Module):
     episode_length: int = setting(50_000, validation.COUNT, static=True)
     averaged_fraction: Any = setting(0.1, validation.PROBABILITY)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.name = getattr(cls, "name", cls.__name__)
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
+            if "rule" not in field.metadata:
+                raise ValueError(
+                    f"{type(self).__name__}.{field.name} is annotated, and so a field: give it a rule, as in "
+                    "setting(0.2, Number(0, 1)), or drop the annotation to make it a constant."
+                )
             setattr(self, field.name, self.checked_setting(field.name, getattr(self, field.name)))
 
     @classmethod

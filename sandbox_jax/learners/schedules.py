@@ -9,8 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sandbox_jax import validation
-from sandbox_jax.game.base import as_pytree, traced_shapes
 from sandbox_jax.operators import PowerLaw, as_float, inverse_power
+from sandbox_jax.snapshot import explained, snapshot
 
 
 def number_or_schedule(rule: validation.Number) -> Callable[[str, Any], Any]:
@@ -19,8 +19,9 @@ def number_or_schedule(rule: validation.Number) -> Callable[[str, Any], Any]:
     def check(name: str, value: Any) -> Any:
         if not callable(value):
             return rule(name, value)
-        schedule = as_pytree(value)
-        size = traced_shapes(name, "count", lambda count: as_float(schedule(count)), jnp.int32(0))
+        schedule = snapshot(name, "count", value, jnp.int32(0))
+        with explained(name, "count"):
+            size = jax.eval_shape(lambda: as_float(schedule(jnp.int32(0))))
         validation.shaped(f"{name}(count)", size, (), "")
         with jax.ensure_compile_time_eval():
             rule(f"{name}(0)", schedule(jnp.int32(0)))

@@ -17,11 +17,7 @@ _MOST_REMEMBERED = 256
 
 
 class Equilibria:
-    """Solves each setting once for all its seeds, whichever threads run them.
-
-    The solver keeps the runs' precision: JAX miscompiles a function that closes over a NumPy array, as users'
-    games do, once it has been traced in both precisions.
-    """
+    """Solves each setting once for all its seeds, whichever threads run them, in the runs' precision."""
 
     def __init__(self) -> None:
         self._solved: dict[Hashable, exact.Equilibrium] = {}

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from sandbox_jax import driver, validation
-from sandbox_jax.game import Game, fingerprint, rebuildable
+from sandbox_jax.game import Game, rebuildable
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.learners import Learner
 
@@ -65,9 +65,14 @@ class Grid:
         """The settings in groups that share one compiled program."""
         groups: dict[Any, list[Setting]] = {}
         for setting in self.settings:
-            leaves, structure = jax.tree.flatten((setting.game, setting.learner))
-            groups.setdefault((structure, *(getattr(leaf, "shape", ()) for leaf in leaves)), []).append(setting)
+            groups.setdefault(layout_of((setting.game, setting.learner)), []).append(setting)
         return list(groups.values())
+
+
+def layout_of(tree: Any) -> tuple[Any, ...]:
+    """All that a compiled program depends on: the structure, and the leaves' shapes."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
 def combinations(axes: Axes) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
@@ -104,13 +109,9 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
     def changes(values: Mapping[str, Any], part: str, names: Iterable[str]) -> dict[str, Any]:
         return {name: values[key] for key, (owner, name) in owners.items() if owner == part and name in names}
 
-    tried = {
-        owners[key][1]: [step[key] for step in steps]
-        for steps in axes.values()
-        for key in steps[0]
-        if key != LEARNER and owners[key][0] == "game"
-    }
-    rebuilt = {name for name, values in tried.items() if _needs_rebuilding(game, name, values)}
+    # A user's function may do more with an argument than pass it on as the setting of that name.
+    arguments_of_build = game.build_arguments if game.recipe.build in CATALOGUE.values() else game.recipe.arguments
+    rebuilt = {name for part, name in owners.values() if part == "game" and name in arguments_of_build}
     builds: dict[str, Game] = {}
     made: dict[Any, Any] = {}
 
@@ -122,7 +123,7 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
     settings = []
     for place, values in combinations(axes):
         if (choice := as_text(arguments := changes(values, "game", rebuilt))) not in builds:
-            builds[choice] = game.rebuilt(**arguments) if arguments else game
+            builds[choice] = _sharing_tables(game.rebuilt(**arguments), game) if arguments else game
         base = learners[values[LEARNER]] if LEARNER in values else parts[LEARNER][0]
         changed_game = variant(builds[choice], changes(values, "game", game.settings.keys() - rebuilt))
         settings.append(Setting(place, values, changed_game, variant(base, changes(values, LEARNER, base.settings))))
@@ -143,15 +144,11 @@ def _first_built(build: Callable[..., Game], given: Axes) -> Game:
     return rebuildable(build)(**{name: first[name] for name in needed})
 
 
-def _needs_rebuilding(game: Game, name: str, values: list[Any]) -> bool:
-    """A user's function may do more with an argument than pass it on as the setting of that name."""
-    if name in game.build_arguments:
-        return True
-    if name not in game.recipe.arguments or game.recipe.build in CATALOGUE.values():
-        return False
-    ordered = sorted(values)
-    trials = [{name: value} for value in {ordered[0], ordered[len(ordered) // 2], ordered[-1]}]
-    return not all(fingerprint.are_alike(game.rebuilt(**trial), game.replace(**trial)) for trial in trials)
+def _sharing_tables(new: Game, old: Game) -> Game:
+    """The new game, holding the old one's tables wherever they are equal, so that many builds take little room."""
+    if layout_of(new) != layout_of(old):
+        return new
+    return jax.tree.map(lambda kept, leaf: kept if np.ndim(leaf) and np.array_equal(kept, leaf) else leaf, old, new)
 
 
 def labelled(learners: Any) -> dict[str, Any]:

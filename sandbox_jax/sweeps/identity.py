@@ -3,8 +3,7 @@
 import dataclasses
 import hashlib
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -17,7 +16,8 @@ from sandbox_jax.game import Game, fingerprint
 from sandbox_jax.history import Record
 from sandbox_jax.learners import LEARNERS, Learner
 from sandbox_jax.operators import as_float
-from sandbox_jax.sweeps.grid import LEARNER, Grid, as_text
+from sandbox_jax.snapshot import Snapshot, digest_of
+from sandbox_jax.sweeps.grid import LEARNER, Grid, as_text, combinations, layout_of
 
 _SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
 
@@ -52,20 +52,18 @@ def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]
         where = _where(choice)
         tables = {"allowed": game.allowed, "initial_distribution": game.initial_distribution}
         values |= {f"game.{name}{where}": plain(value) for name, value in (game.settings | tables).items()}
-        for name, function in fingerprint.own_functions(game).items():
-            programs[f"the game's {name}{where}"] = _digest(function, *fingerprint.probe(game))
+        programs |= {f"the game's {name}{where}": each for name, each in fingerprint.programs(game).items()}
         answers |= {f"the game's {name}{where}": each for name, each in fingerprint.answers(game).items()}
     for label, learner in grid.learners.items():
         title = f"learner {label!r}" if LEARNER in grid.axes else LEARNER
         values[title] = learner.name
         values |= {f"{title}.{name}": value for name, value in unswept(grid, LEARNER, learner.settings).items()}
         for name, schedule in learner.settings.items():
-            programs |= {f"{title}.{name}": _digest(schedule, jnp.int32(0))} if callable(schedule) else {}
+            programs |= {f"{title}.{name}": schedule.digest(jnp.int32(0))} if isinstance(schedule, Snapshot) else {}
         if type(learner) not in LEARNERS.values():
-            key = np.zeros(2, np.uint32)
-            for choice, game in grid.builds.items():
-                programs[f"the code of {title}{_where(choice)}"] = _digest(_whole_run, game, learner, key)
+            programs |= {f"the code of {title}{_where(choice)}": each for choice, each in _codes(grid, learner).items()}
     values["the grid's keys"] = sorted(key for steps in grid.axes.values() for key in steps[0] if key != LEARNER)
+    values["the keys that the game's function takes"] = sorted(json.loads(next(iter(grid.builds))))
     values["the form of learner"] = "a list or dict" if LEARNER in grid.axes else "a single one"
     found = {"values": values, "programs": programs, "answers": answers, "versions": versions()}
     return json.loads(json.dumps(found | {"axes": grid.axes, "seeds": grid.seeds}))
@@ -88,10 +86,8 @@ def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def left_out(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """What a saved sweep has and a new one lacks."""
-    found = []
-    for axis, steps in saved["axes"].items():
-        kept = set(map(as_text, new["axes"].get(axis, ())))
-        found += [f"it has runs at {text}, now left out" for text in map(as_text, steps) if text not in kept]
+    old, kept = ({as_text(values): None for _, values in combinations(each["axes"])} for each in (saved, new))
+    found = [f"it has runs at {text}, now left out" for text in old if text not in kept]
     return found + [f"it has seed {seed}, now left out" for seed in sorted(set(saved["seeds"]) - set(new["seeds"]))]
 
 
@@ -109,12 +105,9 @@ def _whole_run(game: Game, learner: Learner, key: Any) -> driver.Run:
     return driver.conclude(game, learner, driver.advance(game, learner, state, learner.episodes))
 
 
-def _digest(function: Callable[..., Any], *arguments: Any) -> str:
-    traced = jax.jit(lambda *values: function(*values)).trace(*arguments)
-    text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    # A callback's address differs from one process to the next.
-    digest = hashlib.sha256(re.sub(r'backend_config = "\d+"', "", text).encode())
-    for constant in traced.jaxpr.consts:
-        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return digest.hexdigest()[:16]
+def _codes(grid: Grid, learner: Learner) -> dict[str, str]:
+    """For each build of the game, a digest of a whole run of a user's own learner."""
+    digests = {}
+    for layout, game in {layout_of(game): game for game in grid.builds.values()}.items():
+        digests[layout] = digest_of(_whole_run, game, learner, np.zeros(2, np.uint32))
+    return {choice: digests[layout_of(game)] for choice, game in grid.builds.items()}

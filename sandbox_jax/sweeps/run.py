@@ -97,9 +97,10 @@ class Plan:
             batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)
         )
         self._errors = validation.FLAG("errors", errors) and isinstance(grid.game, TabularGame)
-        if record is None and folder is not None:
-            record = saving.saved_record(folder, grid)
-        self._record = driver.fitted_record(record, *(group[0].learner for group in grid.alike))
+        # A folder's cadence holds for new runs too, even if they are too short to record anything at it.
+        saved = None if folder is None else saving.saved_record(folder)
+        learners = [group[0].learner for group in grid.alike]
+        self._record = saved if saved and record in (None, saved) else driver.fitted_record(record, *learners)
         self.groups = [Group(group, grid.seeds, self._record, backend, self._errors) for group in grid.alike]
 
     def identity(self) -> dict[str, Any]:

@@ -13,7 +13,6 @@ import xarray as xr
 
 from sandbox_jax.history import Record
 from sandbox_jax.sweeps import identity, store
-from sandbox_jax.sweeps.grid import Grid
 from sandbox_jax.sweeps.program import Batch
 from sandbox_jax.sweeps.results import Results
 from sandbox_jax.sweeps.rows import Checkpoints, Rows, RunName
@@ -45,16 +44,11 @@ def saved_identity(folder: Path) -> dict[str, Any] | None:
     return None
 
 
-def saved_record(folder: Path, grid: Grid) -> Record | None:
+def saved_record(folder: Path) -> Record | None:
     """The folder's choice of history, so that a default which depends on a sweep's size survives its growth."""
     if (saved := saved_identity(folder)) is None:
         return None
-    record = Record(**{field.name: saved["values"][f"history.{field.name}"] for field in dataclasses.fields(Record)})
-    try:
-        return record.fitted(*(group[0].learner for group in grid.alike))
-    except ValueError:
-        # The runs have become too short for it, which the comparison of the two sweeps will say.
-        return None
+    return Record(**{field.name: saved["values"][f"history.{field.name}"] for field in dataclasses.fields(Record)})
 
 
 def whole_results(folder: Path) -> xr.Dataset | None:

@@ -1,0 +1,95 @@
+"""A game or a learner means what its functions computed when it was built."""
+
+import copy
+import pickle
+
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sandbox_jax as sj
+
+# The action is the next state, so at ρ = 0 and λ = 1 the equilibrium is the softmax of the actions' rewards.
+GO_THERE = np.tile(np.eye(2), (2, 1, 1))
+
+
+def share_in_state_1(game):
+    return sj.solve(game, 1.0).mean_field[1]
+
+
+def logistic(bonus):
+    return 1 / (1 + np.exp(-np.asarray(bonus)))
+
+
+def paying(reward, **options):
+    return sj.tabular_game(GO_THERE, reward, discount=0.0, **options)
+
+
+def test_games_keep_the_variables_and_arrays_that_their_functions_read():
+    table, bonuses, games = np.zeros((2, 2)), (0.0, 1.0, 2.0), []
+
+    def from_a_variable(mean_field, params):
+        return jnp.array([[0, bonus]] * 2)
+
+    def from_an_array(mean_field, params):
+        return table + 0 * mean_field[0]
+
+    for bonus in bonuses:
+        table[:, 1] = bonus
+        as_param = paying(lambda _, params: params["table"], params={"table": table})
+        games.append([paying(from_a_variable), paying(from_an_array), paying(table), as_param])
+    for bonus, alike in zip(bonuses, games, strict=True):
+        np.testing.assert_allclose([share_in_state_1(game) for game in alike], logistic(bonus), atol=1e-5)
+
+
+def test_a_learner_keeps_its_schedule():
+    def schedule(count):
+        return size / (1.0 + count)
+
+    learners = []
+    for size in (0.25, 0.5):  # noqa: B007
+        learners.append(sj.Sandbox(mean_field_step=schedule))
+    first_step = jax.jit(lambda learner: learner.replace(episodes=2).mean_field_step(jnp.int32(0)))
+    assert [first_step(learner) for learner in learners] == [0.25, 0.5]
+
+
+def test_a_function_is_read_again_for_another_precision_or_process_only_if_it_is_unchanged():
+    table = np.array([[0, 0.1]] * 2)
+    game = paying(lambda mean_field, _: table + 0 * mean_field[0])
+    stale = paying(lambda mean_field, _: table - 0 * mean_field[1])
+    np.testing.assert_allclose(share_in_state_1(pickle.loads(cloudpickle.dumps(game))), logistic(0.1), atol=1e-6)
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(share_in_state_1(game), logistic(0.1), atol=1e-12)
+    table[:, 1] = 3
+    np.testing.assert_allclose(share_in_state_1(copy.deepcopy(stale)), logistic(0.1), atol=1e-6)
+    with pytest.raises(ValueError, match="reward must be read again"):
+        cloudpickle.dumps(stale)
+    with jax.enable_x64(True), pytest.raises(ValueError, match="reward must be read again"):
+        share_in_state_1(stale)
+
+
+def test_solve_is_differentiable_in_a_value_that_the_game_closes_over():
+    slope = jax.grad(lambda bonus: share_in_state_1(paying(lambda *_: jnp.array([[0, bonus]] * 2))))(0.7)
+    np.testing.assert_allclose(slope, logistic(0.7) * (1 - logistic(0.7)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("draw", ["a number", "a branch"])
+def test_a_simulator_with_numpys_random_numbers_is_refused(draw):
+    rng = np.random.default_rng(0)
+
+    def step(key, state, action, mean_field, params):
+        if draw == "a number":
+            return jax.random.randint(key, (), 0, 2), rng.normal()
+        return state if rng.random() < 0.2 else action, 0.0
+
+    with pytest.raises(ValueError, match=r"step changes from one call to the next.*jax\.random"):
+        sj.simulated_game(step, num_states=2, num_actions=2, discount=0.5)
+
+
+def test_a_games_matrix_products_keep_their_precision_on_a_gpu():
+    game = paying(lambda mean_field, _: jnp.tile(np.array([[1.0, 2.0], [3.0, 4.0]]) @ mean_field, (2, 1)))
+    lowered = jax.jit(jax.vmap(game.rewards)).trace(np.ones((4, 2))).lower(lowering_platforms=("cuda",)).as_text()
+    assert "HIGHEST" in lowered
+    assert "DEFAULT" not in lowered

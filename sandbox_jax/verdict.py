@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.learners.base import Learner
-from sandbox_jax.learners.doubt import MOST_DOUBT, doubt_in
+from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
 from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, normalised, optimal_q_values
 from sandbox_jax.rollout.environment import Environment
 from sandbox_jax.window import Window
@@ -51,8 +51,8 @@ REASONS = {
     ),
     "under_explored": (
         "under-explored",
-        "Actions that might be the best were hardly tried. Raise exploration in Sandbox, or episode_length; or "
-        "lower inverse_temperature.",
+        "Actions that might be the best, or lead to states never seen, were hardly tried. Raise exploration in "
+        "Sandbox, or episode_length; or lower inverse_temperature.",
     ),
     "imprecise": (
         "error bar too wide",
@@ -72,6 +72,7 @@ class Verdict(NamedTuple):
         response_gap: The distance from μ to where the estimated best response takes the population.
         policy_gap: The distance from π to that best response, weighted by visits.
         doubt: How much that best response changes if each rarely tried action has one lucky sample more.
+        frontier: While some action has never been tried, the discounted chance of reaching a hardly tried one.
         reached: [S], whether the path visited each state during the output's episodes.
     """
 
@@ -88,6 +89,7 @@ class Verdict(NamedTuple):
     response_gap: Array
     policy_gap: Array
     doubt: Array
+    frontier: Array
     reached: Array
 
     def explain(self) -> str:
@@ -115,12 +117,14 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
     response_gap = _distance(means.mean_field, settled)
     policy_gap = (visits * _distance(means.policy, response)).sum()
     doubt = doubt_in(q_values, learner.inverse_temperature, seen.visits, environment.allowed)
+    unexplored = (environment.allowed & ~window.tried).any()
+    frontier = frontier_of(kernel, environment.discount, seen.visits, environment.allowed, unexplored)
 
     finite = jnp.isfinite(means.q_values).all() & jnp.isfinite(visit_gap + response_gap + policy_gap)
     # A response gap is the policy's fault if the best response leads away from the visits too.
     policy_at_fault = _distance(settled, visits) > MOST_GAP / 2
     faults = {reason: jnp.bool_(False) for reason in REASONS if reason != "not_finite"}
-    faults |= {"unfinished": ~finished, "under_explored": doubt > MOST_DOUBT}
+    faults |= {"unfinished": ~finished, "under_explored": (doubt > MOST_DOUBT) | (frontier > MOST_FRONTIER)}
     if means.error_bar is None:
         faults |= {
             "still_moving": (movement > MOST_MOVEMENT)
@@ -132,6 +136,8 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
     else:
         tolerance = getattr(learner, "tolerance", 0)
         faults["imprecise"] = ~(means.error_bar <= jnp.where(tolerance > 0, tolerance, MOST_ERROR_BAR))
+        # The latest samples may hold news that the bar does not yet show.
+        faults["still_moving"] = ~faults["imprecise"] & (response_gap > MOST_MOVEMENT + means.error_bar)
     return Verdict(
         converged=finite & ~jnp.stack(list(faults.values())).any(),
         not_finite=~finite,
@@ -141,6 +147,7 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
         response_gap=response_gap,
         policy_gap=policy_gap,
         doubt=doubt,
+        frontier=frontier,
         reached=seen.visits.sum(-1) > 0.5,
     )
 

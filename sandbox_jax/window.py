@@ -23,6 +23,7 @@ class Window(NamedTuple):
         lost: What rounding has dropped from the sums.
         leaning: [3, 2, S], means of μ and of the visit frequencies over the whole run, each of which leans
             further toward its end than the one before.
+        tried: [S, A], whether the whole run has ever taken each action.
     """
 
     first: Array
@@ -30,6 +31,7 @@ class Window(NamedTuple):
     sums: Progress
     lost: Progress
     leaning: Array
+    tried: Array
 
     def means(self) -> Progress:
         return jax.tree.map(lambda total: total / as_float(self.episodes), self.sums)
@@ -51,7 +53,8 @@ class Window(NamedTuple):
 
 def empty_window(progress: Progress) -> Window:
     zeros = jax.tree.map(lambda table: as_float(jnp.zeros(table.shape)), progress)
-    return Window(jnp.int32(0), jnp.int32(0), zeros, zeros, jnp.zeros((len(_POWERS), 2, len(zeros.mean_field))))
+    leaning = jnp.zeros((len(_POWERS), 2, len(zeros.mean_field)))
+    return Window(jnp.int32(0), jnp.int32(0), zeros, zeros, leaning, jnp.zeros(zeros.policy.shape, bool))
 
 
 def with_episode(window: Window, learner: Learner, episode: Array, progress: Progress, allowed: Array) -> Window:
@@ -59,6 +62,7 @@ def with_episode(window: Window, learner: Learner, episode: Array, progress: Pro
     powers = jnp.array(_POWERS)[:, None, None]
     latest = jnp.stack([progress.mean_field, normalised(as_float(progress.tally.visits.sum(-1)))])
     leaning = window.leaning + (powers + 1) / as_float(episode + powers) * (latest[None] - window.leaning)
+    tried = window.tried | (progress.tally.visits > 0)
     length = jnp.round(learner.averaged_fraction * learner.episodes).astype(jnp.int32)
     first = learner.episodes + 1 - jnp.clip(length, 1, learner.episodes)
     window = select((episode <= first) | (window.first != first), empty_window(progress), window)
@@ -67,4 +71,4 @@ def with_episode(window: Window, learner: Learner, episode: Array, progress: Pro
     terms = jax.tree.map(lambda term, lost: as_float(term) + lost, progress, window.lost)
     sums = jax.tree.map(jnp.add, window.sums, terms)
     lost = jax.tree.map(lambda term, new, old: term - (new - old), terms, sums, window.sums)
-    return Window(first, window.episodes + 1, sums, lost, leaning)
+    return Window(first, window.episodes + 1, sums, lost, leaning, tried)

@@ -65,6 +65,33 @@ def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
     assert runs.converged[errors < 0.02].mean() >= 0.9
 
 
+def test_a_far_reward_is_found_before_a_run_is_called_converged():
+    """RiverSwim: drifting down pays a little at once, and swimming all the way up pays far more."""
+    places = np.arange(20)
+    down, stay, up = (np.eye(20)[np.clip(places + move, 0, 19)] for move in (-1, 0, 1))
+    rewards = np.zeros((20, 2))
+    rewards[0, 0], rewards[-1, 1] = 0.05, 10
+    moves = np.stack([down, 0.05 * down + 0.6 * stay + 0.35 * up], axis=1)
+    river = sj.tabular_game(moves, rewards, discount=0.97, initial_distribution=stay[0])
+    learner = sj.PlanningSandbox(10.0, episodes=5000, episode_length=1000, tolerance=0.05)
+    results = sj.sweep(river, learner, 16)
+    assert results["converged"].mean() > 0.8
+    assert results["mean_field_error"].where(results["converged"]).max() < 0.05
+
+    early = jax.vmap(lambda key: sj.learn(river, learner, key, until=20))(jax.random.split(KEY, 8))
+    short_of_the_end = ~early.reached[:, -1]
+    assert short_of_the_end.any()
+    assert early.verdict.under_explored[short_of_the_end].all()
+
+
+def test_a_plan_follows_a_long_chain_to_its_end():
+    onward = np.stack([np.eye(40), np.eye(40)[np.minimum(np.arange(40) + 1, 39)]], axis=1)
+    rewards = np.tile([0.01, 0], (40, 1))
+    rewards[-1] = 1
+    q_values, level = plans.best_q_values(Kernel(jnp.asarray(onward)), jnp.asarray(rewards), 0.95, 3.0, jnp.zeros(40))
+    np.testing.assert_allclose(q_values.max(-1) + level, 0.95 ** np.arange(39, -1, -1) / 0.05, rtol=1e-3)
+
+
 def test_masks_random_rewards_periods_and_any_scale_of_reward():
     allowed = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]], bool)
 

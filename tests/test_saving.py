@@ -15,6 +15,7 @@ import pytest
 import xarray as xr
 
 import sandbox_jax as sj
+from sandbox_jax.rollout import choose_backend
 from sandbox_jax.sweeps import identity, program, saving, store, workers
 from sandbox_jax.sweeps.grid import make_grid
 
@@ -58,6 +59,8 @@ def episodes_run(monkeypatch):
 
 def at_write(monkeypatch, action):
     """Call `action(count)` when a file is written but not yet in place."""
+    # The kernel's build syncs a file too, and a failed build would leave this whole process on the scan.
+    choose_backend("auto", GAME)
     counter, sync = itertools.count(), os.fsync
     monkeypatch.setattr(store.os, "fsync", lambda descriptor: (action(next(counter)), sync(descriptor)))
 
@@ -212,7 +215,7 @@ def test_a_sweep_grows_by_shorter_runs_and_from_a_grid_to_a_list(tmp_path, episo
 def test_results_of_format_1_open_whole():
     results = sj.load(DATA / "format_1" / "finished")
     assert dict(results["policy"].sizes) == {"learner": 2, "inverse_temperature": 2, "seed": 2, "state": 2, "action": 2}
-    assert len(results.data_vars) == 29
+    assert len(results.data_vars) == 30
     assert results["finished"].dtype == bool
     assert results["finished"].all()
     errors = abs(results["mean_field"] - results["exact_mean_field"]).sum("state")

@@ -1,12 +1,14 @@
 """How much a best response rests on actions that were hardly tried."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from sandbox_jax.operators import boltzmann_policy, normalised
+from sandbox_jax.operators import Kernel, boltzmann_policy, normalised
 
 MOST_DOUBT = 0.03
+MOST_FRONTIER = 1e-3
 _FEW_TRIES = 30
+_MOST_SWEEPS = 1000
 
 
 def doubt_in(q_values: Array, inverse_temperature: Array, tries: Array, allowed: Array) -> Array:
@@ -20,3 +22,21 @@ def doubt_in(q_values: Array, inverse_temperature: Array, tries: Array, allowed:
     hopeful = jnp.where(doubtful, jnp.where(tried, q_values, best) + spread / (tries + 1), q_values)
     change = boltzmann_policy(hopeful, inverse_temperature) - boltzmann_policy(q_values, inverse_temperature)
     return (normalised(tries.sum(-1)) * jnp.abs(change).sum(-1)).sum()
+
+
+def frontier_of(kernel: Kernel, discount: Array, tries: Array, allowed: Array, unexplored: Array) -> Array:
+    """The discounted chance that an agent who sets out to can reach a hardly tried action; 0 unless `unexplored`.
+
+    What has never been tried may pay more than all that has, so it matters however seldom the path goes near it.
+    The agent starts where the path spends its time, and moves by the counted kernel. `tries` is [S, A].
+    """
+
+    def sweep(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        chance, _, sweeps = loop
+        ahead = jnp.where(tries < _FEW_TRIES, 1, discount * kernel.expect(chance))
+        better = jnp.where(allowed, ahead, 0).max(-1)
+        return better, (better - chance).max() > (1 - discount) * MOST_FRONTIER / 10, sweeps + 1
+
+    visits = normalised(tries.sum(-1))
+    start = (jnp.zeros_like(visits), unexplored, jnp.int32(0))
+    return (visits * lax.while_loop(lambda loop: loop[1] & (loop[2] < _MOST_SWEEPS), sweep, start)[0]).sum()

@@ -14,12 +14,14 @@ from sandbox_jax.operators import as_float
 from sandbox_jax.sweeps.grid import LEARNER, SETTING, Grid
 from sandbox_jax.verdict import REASONS
 
+# The report's ranking has these beside a column for each key of the grid.
+RANKING_COLUMNS = ("median", "median_low", "median_high")
 _PAIR = ("state", "action")
 # The dimensions of each variable, after the axes and "seed".
 _OUTPUTS = {"mean_field": ("state",), "policy": _PAIR, "q_values": _PAIR}
 _FLAGS = {"converged": (), "reached": ("state",)} | {reason: () for reason in REASONS if reason != "unfinished"}
 _MEASURES: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ("movement", "visit_gap", "response_gap", "policy_gap", "doubt"), ()
+    ("movement", "visit_gap", "response_gap", "policy_gap", "doubt", "frontier"), ()
 )
 _OTHERS = {"finished": (), "samples": (), "error_bar": (), "history_seconds": ("episode",)}
 _HISTORY = {
@@ -92,12 +94,15 @@ def label_coordinates(grid: Grid) -> dict[str, Any]:
     """The coordinates of the axes, and of the games' states and actions."""
     coordinates = _member_coordinates(grid, "state") | _member_coordinates(grid, "action")
     taken = {*coordinates, *_all_variables(), "seed", "episode", "step", "next_state", "residual", SETTING}
+    taken |= set(RANKING_COLUMNS)
     along_axes: dict[str, Any] = {}
     for axis, steps in grid.axes.items():
         along_axes[axis] = _compact(range(len(steps)))
         for key in steps[0]:
             if key in taken:
-                raise ValueError(f"grid key {key!r} is also a name in the results: write it 'game.{key}'.")
+                raise ValueError(
+                    f"grid key {key!r} is also a name in the results: write it 'game.{key}' or 'learner.{key}'."
+                )
             if not (key.isascii() and key.replace(".", "_").isidentifier()):
                 raise ValueError(f"grid key {key!r} cannot label results: rename the parameter to an ASCII word.")
             along_axes[key] = (axis, _compact([step[key] for step in steps]))

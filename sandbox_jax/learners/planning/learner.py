@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from sandbox_jax import validation
 from sandbox_jax.learners.base import Learner, Progress, setting
-from sandbox_jax.learners.doubt import MOST_DOUBT, doubt_in
+from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
 from sandbox_jax.learners.planning import exploration, plans, rounds
 from sandbox_jax.learners.planning.error_bar import Wander, no_wander
 from sandbox_jax.learners.planning.steering import Steering, first_steering
@@ -25,6 +25,7 @@ class Plan(NamedTuple):
         q_values: [S, A], the best response's less `level`; −∞ for actions never tried.
         behaviour: [S, A], the policy that the agent acts on.
         appeal: [S], the values behind that policy.
+        explored: Whether no action that might matter is hardly tried. Known only once the error bar is small enough.
     """
 
     samples: Array
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     appeal: Array
     steering: Steering
     wander: Wander
+    explored: Array
 
 
 class PlanningState(NamedTuple):
@@ -75,6 +77,7 @@ class PlanningSandbox(Learner):
             appeal=0 * uniform,
             steering=first_steering(uniform),
             wander=no_wander(uniform),
+            explored=jnp.bool_(False),
         )
         return PlanningState(plan, empty, rounds.length_after(zero), allowed)
 
@@ -118,9 +121,7 @@ class PlanningSandbox(Learner):
 
     def finished(self, state: PlanningState) -> Array:
         plan = state.plan
-        # With room to spare, since the verdict will also count the samples since this plan.
-        explored = doubt_in(plan.q_values, self.inverse_temperature, plan.counts.visits, state.allowed) < MOST_DOUBT / 2
-        return explored & (plan.wander.error_bar(plan.samples) <= self.tolerance)
+        return plan.explored & (plan.wander.error_bar(plan.samples) <= self.tolerance)
 
     def _next_plan(self, environment: Environment, plan: Plan, fresh: Tally) -> Plan:
         samples, kept = plan.samples + rounds.length_after(plan.samples), rounds.kept_share(plan.samples)
@@ -136,4 +137,10 @@ class PlanningSandbox(Learner):
             kernel, counts.visits, environment.allowed, steering.next_anchor(), policy, plan.appeal
         )
         wander = plan.wander.after_round(plan.steering, steering, plan.samples)
-        return Plan(samples, counts, q_values, level, behaviour, appeal, steering, wander)
+        precise, allowed = wander.error_bar(samples) <= self.tolerance, environment.allowed
+        unexplored = (allowed & (counts.visits == 0)).any()
+        frontier = frontier_of(kernel, environment.discount, counts.visits, allowed, precise & unexplored)
+        doubt = doubt_in(q_values, self.inverse_temperature, counts.visits, allowed)
+        # With room to spare, since the verdict will also count the samples since this plan.
+        explored = precise & (doubt < MOST_DOUBT / 2) & (frontier < MOST_FRONTIER / 2)
+        return Plan(samples, counts, q_values, level, behaviour, appeal, steering, wander, explored)

@@ -16,8 +16,10 @@ from sandbox_jax.operators import Kernel, normalised
 
 # Up to this many states a chain is factored as a matrix, which takes as long however slowly it mixes.
 _MOST_FACTORED_STATES = 200
-_MOST_POLICY_ITERATIONS = 8
-_LOGIT_ACCURACY = 1e-4
+# A few iterations mend inexact solves. But news of a far reward may travel only one state in each.
+_MOST_REFINEMENTS, _MOST_POLICY_ITERATIONS = 8, 200
+# In units of λQ.
+_LOGIT_ACCURACY, _CLEAR_GAIN = 1e-4, 0.01
 # Restarting this rarely from the path's visits picks one stationary law where the estimate has several.
 _RESTART = 1e-5
 
@@ -36,21 +38,25 @@ def best_q_values(
         q_values = rewards + discount * kernel.expect(values)
         return q_values, q_values.max(-1) - values
 
-    def unsettled(loop: tuple[Array, Array, Array, Array]) -> Array:
-        values, _, gap, iterations = loop
+    def unsettled(loop: tuple[Array, ...]) -> Array:
+        values, _, gap, switched, iterations = loop
         rounding = 8 * jnp.finfo(gap.dtype).eps * (jnp.abs(values) + jnp.abs(gap)).max()
         matters = inverse_temperature * jnp.ptp(gap) > _LOGIT_ACCURACY
-        return (matters | (iterations == 0)) & (jnp.ptp(gap) > rounding) & (iterations < _MOST_POLICY_ITERATIONS)
+        most = jnp.where(switched, _MOST_POLICY_ITERATIONS, _MOST_REFINEMENTS)
+        return (matters | (iterations == 0)) & (jnp.ptp(gap) > rounding) & (iterations < most)
 
-    def improve(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        values, q_values, gap, iterations = loop
+    def improve(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+        values, q_values, gap, _, iterations = loop
         best = (states, q_values.argmax(-1))
         greedy = jax.tree.map(lambda table: table[best][:, None], kernel)
         values += _solve(greedy, discount * ones[:, None], gap - gap.mean(), ones, ones / len(ones), transposed=False)
-        return values, *backup(values), iterations + 1
+        q_values, gap = backup(values)
+        switched = inverse_temperature * (q_values.max(-1) - q_values[best]).max() > _CLEAR_GAIN
+        return values, q_values, gap, switched, iterations + 1
 
     values -= values.mean()
-    _, q_values, gap, _ = lax.while_loop(unsettled, improve, (values, *backup(values), jnp.int32(0)))
+    start: tuple[Array, ...] = (values, *backup(values), jnp.bool_(False), jnp.int32(0))
+    _, q_values, gap, *_ = lax.while_loop(unsettled, improve, start)
     return q_values, (top + discount * gap.mean()) / (1 - discount)
 
 

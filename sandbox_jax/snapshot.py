@@ -206,5 +206,5 @@ def _copied(value: Any) -> Any:
 def _digest(text: str, arrays: Iterable[Any]) -> str:
     digest = hashlib.sha256(text.encode())
     for array in arrays:
-        digest.update(np.ascontiguousarray(jax.random.key_data(array) if _is_key(jax.typeof(array)) else array))
+        digest.update(np.asarray(jax.random.key_data(array) if _is_key(jax.typeof(array)) else array).tobytes())
     return digest.hexdigest()[:16]

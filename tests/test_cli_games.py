@@ -5,6 +5,7 @@ import pytest
 from test_cli import invoke
 
 import sandbox_jax as sj
+from sandbox_jax.config import read_config
 
 LEARNER = "\n[learner]\nepisodes = 5\nepisode_length = 200\n"
 MODULE = r"""
@@ -17,6 +18,9 @@ def step(key, state, action, mean_field, params):
 
 def build(discount=0.5):
     return sj.simulated_game(step, discount=discount, states=NAMES, num_actions=2, params={"price": 1}, name="[red]$^$")
+
+def ring(size=2):
+    return sj.tabular_game(jax.numpy.eye(size)[:, None], [[0]] * size, discount=0)
 
 def broken():
     return 1 / 0
@@ -36,6 +40,10 @@ def folder(tmp_path):
     return tmp_path
 
 
+def test_a_count_for_a_users_function_may_be_written_like_a_float(folder):
+    assert read_config(str(config(folder, '[game]\nname = "random:ring"\nsize = 1e1'))).game.num_states == 10
+
+
 def test_a_simulator_in_a_file_beside_the_config_runs_and_its_names_stay_text(folder):
     text = '[game]\nname = "random:build"\ndiscount = 0.25\nprice = -2' + LEARNER
     outcome = invoke("run", config(folder, text), "--out", folder / "out")
@@ -53,7 +61,7 @@ def test_a_simulator_in_a_file_beside_the_config_runs_and_its_names_stay_text(fo
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ('name = "random.py:broken"', "line 13 of random.py: ZeroDivisionError"),
+        ('name = "random.py:broken"', "line 16 of random.py: ZeroDivisionError"),
         ('name = "random:biuld"', "Did you mean 'build'?"),
         ('name = "random:build"\nprise = 1', "Did you mean 'price'?"),
         ('name = "random:build"\ndiscount = 2', "discount = 2 is not allowed"),

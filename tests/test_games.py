@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -168,6 +169,8 @@ def simulator(step, **options):
         (lambda: tables(KERNEL.transpose(1, 0, 2)), r"must be \(3, 2, 3\).* another order"),
         (lambda: tables(KERNEL.transpose(2, 1, 0)), "Another axis does"),
         (lambda: tables(reward=REWARDS.T), r"reward has shape \(2, 3\).* another order"),
+        (lambda: tables(reward=np.zeros((3, 1))), r"reward has shape \(3, 1\): it must be \(3, 2\)"),
+        (lambda: tables(states=pd.Series(["a", "b", "a"])), "names must differ"),
         (lambda: tables(reward=np.zeros(3)), r"reward has shape \(3,\)"),
         (lambda: tables(reward=[[0, 1], [0]]), "rows differ in length"),
         (lambda: tables(reward=changed(REWARDS, (1, 1), -np.inf)), "state 1, action 1.* is -inf.* `allowed`"),

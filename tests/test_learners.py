@@ -111,6 +111,18 @@ def test_a_config_names_no_learner_or_a_users_own(tmp_path):
     assert (learner.name, learner.q_step) == ("mine", 0.5)
 
 
+def test_a_users_learner_is_named_by_its_class_and_a_field_without_a_rule_is_explained():
+    class Idle(sj.Learner):
+        init = advance = progress = None
+
+    class Careless(Idle):
+        pace: float = 0.2
+
+    assert Idle().name == "Idle"
+    with pytest.raises(ValueError, match=r"Careless\.pace .* give it a rule"):
+        Careless()
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

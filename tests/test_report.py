@@ -27,7 +27,7 @@ def test_the_ranking_is_by_median_with_the_interval_of_a_plain_bootstrap(saved):
     assert table.index.tolist() == np.argsort(np.median(errors, 1)).tolist()
     resampled = np.median(errors[:, np.random.default_rng(0).integers(13, size=(50_000, 13))], -1)
     expected = np.quantile(resampled, [0.025, 0.975], axis=1, method="nearest").T
-    np.testing.assert_allclose(table.sort_index()[["low", "high"]], expected)
+    np.testing.assert_allclose(table.sort_index()[["median_low", "median_high"]], expected)
 
 
 def test_failed_runs_count_against_a_setting_and_no_model_means_the_residual(saved):
@@ -36,6 +36,29 @@ def test_failed_runs_count_against_a_setting_and_no_model_means_the_residual(sav
     assert report.ranking(results).index[-1] == best
     blind = report.ranking(saved[1].drop_vars("mean_field_error")).sort_index()
     np.testing.assert_allclose(blind["median"], saved[1]["response_gap"].median("seed").values.ravel())
+
+
+def test_results_may_be_transposed_masked_or_cut_to_one_seed(saved):
+    results = saved[1]
+    errors = results["mean_field_error"]
+    assert report.ranking(results.transpose("seed", "state", ...)).equals(report.ranking(results))
+    one = report.ranking(results.sel(seed=4)).sort_index()
+    np.testing.assert_allclose(one["median"], errors.sel(seed=4).values.ravel())
+    masked = report.ranking(results.where(results["seed"] > 5)).sort_index()
+    np.testing.assert_allclose(masked["median"], errors[..., 6:].median("seed").values.ravel())
+    assert (masked["finished"] == 7).all()
+    with pytest.raises(ValueError, match="one setting"):
+        report.mean_field_figure(results)
+
+
+def test_a_parameter_may_be_called_low(saved):
+    table = report.ranking(saved[1].rename(recovery="low"))
+    assert set(table["low"]) == {0.1, 0.3, 0.5}
+
+
+def test_saved_again_by_xarray_the_results_still_load(saved, tmp_path):
+    sj.load(saved[0]).to_netcdf(tmp_path / "copy.nc", engine="scipy")
+    assert sj.load(tmp_path / "copy.nc").equals(saved[1])
 
 
 def test_the_page_and_the_table_hold_every_run_and_names_stay_text(saved):

@@ -81,7 +81,8 @@ class Game(eqx.Module):
         validation.all_known(arguments, self.recipe.arguments, f"argument of {self.name}")
         if self.recipe.build is None:
             return self
-        game = self.recipe.build(**{**self.recipe.arguments, **arguments})
+        given = {name: mended(arguments.get(name, old), old) for name, old in self.recipe.arguments.items()}
+        game = self.recipe.build(**given)
         replaced = {
             name: now
             for name, now in self.settings.items()

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from sandbox_jax.report.distribution import draw_mean_field
 from sandbox_jax.report.plots import plot_error
-from sandbox_jax.report.settings import best_settings, label, spread, trimmed
+from sandbox_jax.report.settings import best_settings, label, one_setting, spread, tidy
 from sandbox_jax.sweeps.store import FIGURE_PATTERNS
 
 _MOST_SETTINGS_DRAWN = 6
@@ -23,6 +23,7 @@ _MOST_ENTRIES = 700
 
 def save_figures(results: xr.Dataset, folder: str | Path) -> list[Path]:
     """Write each figure that the results hold the data for, in place of earlier ones. Returns the files."""
+    results = tidy(results)
     figures = {"error": error_figure(results)}
     for place, setting in enumerate(best_settings(results, _MOST_SETTINGS_DRAWN), 1):
         name = ("learner=" if "learner" in setting.coords else "") + label(setting, "-")
@@ -47,6 +48,7 @@ def save_figures(results: xr.Dataset, folder: str | Path) -> list[Path]:
 
 def within_episode_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figure 2: every entry of Q and of P̂ through one episode, for one setting."""
+    setting = one_setting(setting)
     figure = _figure(setting, "Estimates within one episode")
     panels = {"history_step_q_values": "Q(s, a)", "history_step_transitions": "estimated P(s, s')"}
     for axes, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
@@ -56,6 +58,7 @@ def within_episode_figure(setting: xr.Dataset) -> Figure:
 
 def episodes_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figures 3 and 4: every entry of μ and of π over the episodes, for one setting."""
+    setting = one_setting(setting)
     figure = _figure(setting, "Estimates over the episodes")
     panels = {"mean_field": "mean field μ(s)", "policy": "policy π(a | s)"}
     panels = {name: title for name, title in panels.items() if f"history_{name}" in setting}
@@ -66,13 +69,15 @@ def episodes_figure(setting: xr.Dataset) -> Figure:
 
 def mean_field_figure(setting: xr.Dataset) -> Figure:
     """The learned mean field beside the exact one, for one setting, laid out as its states suggest."""
+    setting = one_setting(setting)
     figure = _figure(setting, "Mean field")
-    draw_mean_field(figure, trimmed(setting))
+    draw_mean_field(figure, setting)
     return figure
 
 
 def error_figure(results: xr.Dataset) -> Figure:
     """`plot_error` against samples, and against seconds too where learners are compared."""
+    results = tidy(results)
     clocks = ("samples", "seconds") if "history_seconds" in results else ("samples",)
     figure = _figure(results, f"Error against {' and '.join(clocks)}")
     for axes, clock in zip(figure.subplots(1, len(clocks), sharey=True, squeeze=False)[0], clocks, strict=True):

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure
 from sandbox_jax.report.ranking import failures, ranking, runs_table
-from sandbox_jax.report.settings import at_place, label, parameters, score_title, shown
+from sandbox_jax.report.settings import at_place, label, parameters, score_title, shown, tidy
 from sandbox_jax.sweeps import store
 from sandbox_jax.verdict import REASONS
 
@@ -27,8 +27,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 def write_report(results: xr.Dataset, folder: str | Path) -> Path:
     """Write report.html and runs.csv in a folder, and return the page's path."""
-    if "seed" not in results.dims:
-        raise ValueError("These results hold exact equilibria, not a sweep's runs: there is nothing to report.")
+    results = tidy(results)
     folder, table = Path(folder).expanduser(), runs_table(results)
     if "learner" in table:
         table["learner"] = [
@@ -60,7 +59,7 @@ def _page(results: xr.Dataset) -> str:
         finished=finished,
         converged=int(results["converged"].sum()),
         best=best.to_dict() | {"label": label(at_place(results, ranked.index[0]))},
-        overlapping=int((ranked["low"].iloc[1:] <= best["high"]).sum()),
+        overlapping=int((ranked["median_low"].iloc[1:] <= best["median_high"]).sum()),
         parameters=parameters(results),
         rows=top.to_dict("records"),
         figures=_figures(results, ranked) if finished else {},

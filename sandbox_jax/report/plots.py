@@ -21,10 +21,13 @@ from sandbox_jax.report.settings import (
     score_title,
     shown,
     spread,
+    tidy,
 )
+from sandbox_jax.sweeps.variables import RANKING_COLUMNS
 
 _MOST_TICKS, _MOST_LABELLED_CELLS, _LONGEST_LABEL = 12, 64, 70
-_SMALLEST = 1e-9
+_SMALLEST, _ROUNDING = 1e-9, 1e-6
+_LONGEST_LABEL_INSIDE = 30
 
 
 def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "samples", most: int = 10) -> Axes:
@@ -32,6 +35,7 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
 
     Without a model, it is the distance from the run's output. `against` may be "seconds" where learners are compared.
     """
+    results = tidy(results)
     validation.known(against, ("samples", "seconds") if "history_seconds" in results else ("samples",), "axis")
     ax, measured = ax or new_axes(), "history_mean_field_error" in results
     settings, lines = best_settings(results, most), []
@@ -40,29 +44,36 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
             errors = setting["history_mean_field_error"]
         else:
             errors = abs(setting["history_mean_field"] - setting["mean_field"]).sum("state", skipna=False)
+            # The last record may be the output itself.
+            errors = errors.where(errors > _ROUNDING)
         band = np.maximum(spread(errors.values), _SMALLEST)
         if against == "samples":
             clock = setting["episode"].values * float(learner_setting(setting, "episode_length"))
         else:
-            clock = spread(setting["history_seconds"].values)[1]
+            # Once slow seeds have stopped, the median of the rest could step back.
+            clock = np.fmax.accumulate(spread(setting["history_seconds"].values)[1])
         lines.append(plot_band(ax, clock, band, marker="o" if np.isfinite(band[1]).sum() == 1 else ""))
     target = "the exact equilibrium" if measured else "the run's output"
     ax.set(xlabel=against + ": one run's share of its batch" * (against == "seconds"))
     ax.set(ylabel=f"L1 distance of μ from {target}")
     if any(np.isfinite(line.get_ydata()).any() for line in lines):
         ax.set(xscale="log", yscale="log")
+        ax.xaxis.set_minor_formatter(FuncFormatter(lambda value, _: _minor_label(value, *ax.get_xlim())))
     ax.grid(which="both", alpha=0.2)
     if any(labels := [_short_label(setting) for setting in settings]):
-        for text in ax.legend(lines, labels, fontsize="small").get_texts():
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "frameon": False}
+        place = below if max(map(len, labels)) > _LONGEST_LABEL_INSIDE else {}
+        for text in ax.legend(lines, labels, fontsize="small", **place).get_texts():
             text.set_parse_math(False)
     return ax
 
 
 def plot_ranking(results: xr.Dataset, ax: Axes | None = None, *, most: int = 20) -> Axes:
     """The median score of the `most` best settings, with 95% bootstrap intervals."""
+    results = tidy(results)
     ax, best = ax or new_axes(), ranking(results).head(most)
     places = np.arange(len(best))
-    median, low, high = (np.where(np.isfinite(best[name]), best[name], np.nan) for name in ("median", "low", "high"))
+    median, low, high = (np.where(np.isfinite(best[name]), best[name], np.nan) for name in RANKING_COLUMNS)
     ax.hlines(places, low, high)
     ax.plot(median, places, "o")
     names = [_short_label(at_place(results, place)) or _short(results.attrs["game"]) for place in best.index]
@@ -77,6 +88,7 @@ def plot_ranking(results: xr.Dataset, ax: Axes | None = None, *, most: int = 20)
 
 def plot_heat_map(results: xr.Dataset, x: str, y: str, ax: Axes | None = None) -> Axes:
     """The median score over two parameters, at the best of all others. Settings off a grid are drawn as dots."""
+    results = tidy(results)
     validation.all_known((x, y), parameters(results), "parameter")
     ax, table = ax or new_axes(), ranking(results)
     best = table.groupby([y, x])["median"].min().replace(np.inf, np.nan).clip(lower=_SMALLEST)
@@ -105,6 +117,11 @@ def plot_heat_map(results: xr.Dataset, x: str, y: str, ax: Axes | None = None) -
     bar = ax.figure.colorbar(drawn, ax=ax, label=f"median {score_title(results)}", format="%g")
     bar.ax.yaxis.set_minor_formatter(FuncFormatter(lambda value, _: f"{value:.2g}" if high < 10 * low else ""))
     return ax
+
+
+def _minor_label(value: float, low: float, high: float) -> str:
+    """On a logarithmic axis of about a decade or less, label 2 and 5 too. Matplotlib's own choice overlaps."""
+    return f"{value:g}" if high < 20 * low and (high < 3 * low or f"{value:e}"[0] in "25") else ""
 
 
 def _scale(values: np.ndarray) -> str:

@@ -7,16 +7,18 @@ import pandas as pd
 import xarray as xr
 from scipy.stats import binom
 
-from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores
+from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, tidy
+from sandbox_jax.sweeps.variables import RANKING_COLUMNS
 from sandbox_jax.verdict import REASONS
 
 
 def ranking(results: xr.Dataset) -> pd.DataFrame:
     """A row for each setting, the lowest median score first. The index is the setting's flat place in the grid.
 
-    The columns are its parameters; `median`, with `low` and `high` of a 95% bootstrap interval over the seeds; and
-    the counts `finished` and `converged`. A run that failed counts as infinitely far off.
+    The columns are its parameters; `median`, with `median_low` and `median_high` of a 95% bootstrap interval over
+    the seeds; and the counts `finished` and `converged`. A run that failed counts as infinitely far off.
     """
+    results = tidy(results)
     seeds = results.sizes["seed"]
     ordered = np.sort(scores(results).values.reshape(-1, seeds))
     counts = np.count_nonzero(~np.isnan(ordered), axis=1)
@@ -27,7 +29,7 @@ def ranking(results: xr.Dataset) -> pd.DataFrame:
     template = results["converged"].isel(seed=0, drop=True)
     columns = {name: results[name].broadcast_like(template).values.ravel() for name in parameters(results)}
     totals = {name: results[name].values.reshape(-1, seeds).sum(1) for name in ("finished", "converged")}
-    table = pd.DataFrame(columns | dict(zip(("median", "low", "high"), bounds, strict=True)) | totals)
+    table = pd.DataFrame(columns | dict(zip(RANKING_COLUMNS, bounds, strict=True)) | totals)
     return table.sort_values("median", kind="stable")
 
 
@@ -47,6 +49,7 @@ def _interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def runs_table(results: xr.Dataset) -> pd.DataFrame:
     """A row for each run, and a column for each parameter, the seed, and each number or flag that a run has one of."""
+    results = tidy(results)
     leading = (*grid_keys(results), "seed")
     own = [str(name) for name, variable in results.data_vars.items() if variable.dims == leading]
     first = [name for name in ("finished", "converged", score_name(results)) if name in own]

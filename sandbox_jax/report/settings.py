@@ -9,10 +9,32 @@ import numpy as np
 import xarray as xr
 
 from sandbox_jax.sweeps.grid import LEARNER, SETTING
+from sandbox_jax.verdict import REASONS
 
 # The spread shown everywhere: the middle 80% of the seeds, around their median.
 QUANTILES = (0.1, 0.5, 0.9)
 _NOT_PARAMETERS = ("seed", SETTING, "state_count", "action_count")
+_OWN_DIMS = ("episode", "step", "state", "action", "next_state")
+_FLAGS = ("finished", "converged", "reached", *REASONS)
+
+
+def tidy(results: xr.Dataset) -> xr.Dataset:
+    """Results as a sweep returns them, after xarray's `transpose`, `where`, or a selection of one seed."""
+    if "seed" not in results.coords:
+        raise ValueError("These results have no seeds: give a sweep's runs, not exact equilibria or a mean over seeds.")
+    results = results if "seed" in results.dims else results.expand_dims("seed")
+    flags = [name for name in _FLAGS if name in results and results[name].dtype != bool]
+    results = results.assign({name: results[name].fillna(False).astype(bool) for name in flags})
+    return results.transpose(*grid_keys(results), "seed", *_OWN_DIMS, ..., missing_dims="ignore")
+
+
+def one_setting(results: xr.Dataset) -> xr.Dataset:
+    """`tidy` results that hold a single setting, without the grid's dimensions."""
+    results = tidy(results)
+    for key in grid_keys(results):
+        if results.sizes[key] > 1:
+            raise ValueError(f"This figure shows one setting: select it first, as with results.isel({{{key!r}: 0}}).")
+    return at_place(results, 0)
 
 
 def grid_keys(results: xr.Dataset) -> list[str]:

@@ -9,18 +9,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.report.settings import best_settings, grid_keys, label, spread
+from sandbox_jax.report.settings import best_settings, grid_keys, label, spread, tidy
 from sandbox_jax.verdict import REASONS
 
 _MOST_ROWS = 20
 # Of two medians with their ranges, and the count of converged runs.
 _NUMBERS_WIDTH = 60
 _WITH_MODEL = {"mean_field_error": "mean field error", "weighted_policy_error": "policy error"}
-_WITHOUT_MODEL = {"response_gap": "estimated mean field error", "policy_gap": "estimated policy error"}
+_WITHOUT_MODEL = {"response_gap": "mean field residual", "policy_gap": "policy residual"}
 
 
 def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
     """Each setting's errors and share of converged runs, the speed, and advice on the runs that failed."""
+    results = tidy(results)
     console = console or Console()
     measured = "mean_field_error" in results
     columns = _WITH_MODEL if measured else _WITHOUT_MODEL
@@ -40,7 +41,7 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
         )
     console.print(table)
 
-    source = "to the exact equilibrium" if measured else "estimated from each run's own samples"
+    source = "to the exact equilibrium" if measured else "to the best response estimated from each run's own samples"
     lines = [f"L1 distances {source}: the median (10% to 90%) over seeds. The policy's is weighted by state mass."]
     if (count := math.prod(results.sizes[key] for key in grid_keys(results))) > _MOST_ROWS:
         lines.append(f"These are the best {_MOST_ROWS} of {count:,} settings.")

@@ -117,6 +117,7 @@ class Plan:
         grid = self.grid
         settings = {label: identity.unswept(grid, LEARNER, each.settings) for label, each in grid.learners.items()}
         return outline.assign_attrs(
+            format_version=store.FORMAT_VERSION,
             game=grid.game.name,
             game_settings=json.dumps(identity.unswept(grid, "game", grid.game.settings)),
             learner=", ".join(learner.name for learner in grid.learners.values()),

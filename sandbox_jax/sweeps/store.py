@@ -147,7 +147,7 @@ def read(path: Path) -> xr.Dataset:
             f"'{path}' cannot be read: it is cut short, or is not a results file. "
             "If a sweep wrote it, run that again to have it remade from its pieces."
         ) from error
-    version = dataset.attrs.pop("format_version", None)
+    version = dataset.attrs.get("format_version")
     if version is None:
         raise ValueError(f"'{path}' has no format_version: it was not written by sandbox_jax.")
     require_readable(path, version)

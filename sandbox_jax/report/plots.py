@@ -27,7 +27,8 @@ from sandbox_jax.sweeps.variables import RANKING_COLUMNS
 
 _MOST_TICKS, _MOST_LABELLED_CELLS, _LONGEST_LABEL = 12, 64, 70
 _SMALLEST, _ROUNDING = 1e-9, 1e-6
-_LONGEST_LABEL_INSIDE = 30
+# A legend of more characters would cover the curves.
+_MOST_LEGEND_INSIDE = 80
 
 
 def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "samples", most: int = 10) -> Axes:
@@ -62,7 +63,7 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
     ax.grid(which="both", alpha=0.2)
     if any(labels := [_short_label(setting) for setting in settings]):
         below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "frameon": False}
-        place = below if max(map(len, labels)) > _LONGEST_LABEL_INSIDE else {}
+        place = below if sum(map(len, labels)) > _MOST_LEGEND_INSIDE else {}
         for text in ax.legend(lines, labels, fontsize="small", **place).get_texts():
             text.set_parse_math(False)
     return ax

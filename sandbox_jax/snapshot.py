@@ -6,25 +6,22 @@ of the globals and arrays that it reads. A snapshot keeps its own program, and i
 
 import contextlib
 import functools
-import hashlib
-import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax.tree_util import Partial
 
-from sandbox_jax import validation
+from sandbox_jax import tracing
 from sandbox_jax.operators import in_working_precision
+from sandbox_jax.tracing import Program, Signature
 
-# Whether float64 is on, the arguments' structure, and their shapes and types.
-Signature = tuple[bool, Any, tuple[jax.ShapeDtypeStruct, ...]]
 # A draw that only picks a branch may come out the same many times running.
 _KEYLESS_TRACES = 30
+# Under a new value of this, JAX traces a function's helpers and loop bodies again too.
+_READING = jax.make_user_context()
 
 
 class Snapshot(eqx.Module):
@@ -40,13 +37,13 @@ class Snapshot(eqx.Module):
     source: "_Source" = eqx.field(static=True)
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves, signature = _flattened(self.bound, arguments)
+        leaves, signature = tracing.flattened(*self.bound[0], *arguments, **self.bound[1])
         return self.source.program(signature).run(self.traced, leaves)
 
     def digest(self, *arguments: Any) -> str:
         """What it computes from such arguments, alike in every process. It cannot see into a callback."""
-        program = self.source.program(_flattened(self.bound, arguments)[1])
-        return _digest(program.digest, jax.tree.leaves(in_working_precision(self.bound)))
+        program = self.source.program(tracing.flattened(*self.bound[0], *arguments, **self.bound[1])[1])
+        return tracing.digest(program.digest, jax.tree.leaves(in_working_precision(self.bound)))
 
 
 def snapshot(name: str, call: str, function: Callable[..., Any], *arguments: Any) -> Snapshot:
@@ -57,20 +54,15 @@ def snapshot(name: str, call: str, function: Callable[..., Any], *arguments: Any
     if isinstance(function, Snapshot):
         return function
     bound: Any = ((), {})
-    if isinstance(function, Partial):
-        bound = jax.tree.map(_copied, (function.args, dict(function.keywords)))
+    # A sweep stacks leaves with NumPy, which has no keys.
+    if isinstance(function, Partial) and not any(map(tracing.is_key, jax.tree.leaves(function))):
+        bound = jax.tree.map(tracing.copied, (function.args, dict(function.keywords)))
         function = function.func
     with explained(name, call):
-        signature = _flattened(bound, arguments)[1]
-        program = _Program(function, signature)
-    source = _Source(name, function, signature, program)
+        signature = tracing.flattened(*bound[0], *arguments, **bound[1])[1]
+        source = _Source(name, function, signature)
     _require_repeatable(source)
-    return Snapshot(bound, program.traced, source)
-
-
-def digest_of(function: Callable[..., Any], *arguments: Any) -> str:
-    """What a function computes from arguments of these shapes, alike in every process."""
-    return _Program(function, _flattened(((), {}), arguments)[1]).digest
+    return Snapshot(bound, source.program(signature).traced, source)
 
 
 @contextlib.contextmanager
@@ -86,59 +78,17 @@ def explained(name: str, call: str) -> Iterator[None]:
         raise ValueError(f"{name} failed with {type(error).__name__}: {cause}. {advice}") from error
 
 
-class _Program:
-    """A function traced once, with copies of the arrays that it read."""
-
-    def __init__(self, function: Callable[..., Any], signature: Signature) -> None:
-        float64, structure, shapes = signature
-
-        def flat(*leaves: Any) -> Any:
-            arguments, keywords = jax.tree.unflatten(structure, leaves)
-            return function(*arguments, **keywords)
-
-        # A GPU would round the factors of the function's matrix products to ten bits.
-        with jax.enable_x64(float64), jax.default_matmul_precision("highest"):
-            closed, outputs = jax.make_jaxpr(flat, return_shape=True)(*shapes)
-            self.traced = [each for each in closed.consts if validation.is_traced(each)]
-            self._constants = [_shape(each) if validation.is_traced(each) else _copied(each) for each in closed.consts]
-            # While JAX's own copy of a NumPy array lives, later traces get its values and type, so that is let go.
-            self._jaxpr, self._outputs = closed.replace(consts=self._constants).jaxpr, jax.tree.structure(outputs)
-            # Lowering spells every number out, which a printed jaxpr does not.
-            whole = jax.jit(lambda constants, leaves: self._evaluate(constants, leaves), keep_unused=True)
-            text = whole.trace(list(map(_shape, closed.consts)), shapes).lower(lowering_platforms=("cpu",)).as_text()
-        self.calls_back = "callback" in text
-        # A callback's address differs from one process to the next.
-        text = re.sub(r'backend_config = "\d+"', "", text)
-        names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(structure.unflatten(shapes))]
-        arrays = [each for each in self._constants if not isinstance(each, jax.ShapeDtypeStruct)]
-        self.digest = _digest(f"{names}{text}", arrays)
-        read = [each for equation in closed.jaxpr.eqns for each in equation.invars]
-        self.ignores_key = any(
-            _is_key(each.aval) and not any(each is other for other in read) for each in closed.jaxpr.invars
-        )
-
-    def run(self, traced: list[Any], leaves: list[Any]) -> Any:
-        values = iter(traced)
-        constants = [
-            jnp.asarray(next(values), each.dtype) if isinstance(each, jax.ShapeDtypeStruct) else each
-            for each in self._constants
-        ]
-        return jax.tree.unflatten(self._outputs, map(jnp.asarray, self._evaluate(constants, leaves)))
-
-    def _evaluate(self, constants: list[Any], leaves: Iterable[Any]) -> list[Any]:
-        return jax.core.eval_jaxpr(self._jaxpr, constants, *leaves)
-
-
 class _Source:
     """A function and its programs. Sources that compute the same are equal, and so share compiled code."""
 
-    def __init__(self, name: str, function: Callable[..., Any], signature: Signature, program: _Program) -> None:
-        self.name, self.function = name, function
-        self.first: tuple[Signature, _Program] | None = signature, program
-        self._programs = {signature: program}
-        # The code tells apart functions that differ only in their derivatives.
-        code = hash(getattr(function, "__code__", type(function)))
-        self._key = (code, program.digest, uuid.uuid4() if program.calls_back or program.traced else None)
+    def __init__(self, name: str, function: Callable[..., Any], signature: Signature) -> None:
+        self.name, self._function, self._signature = name, function, signature
+        first = self._read(signature)
+        self._programs, self._digest, self.ignores_key = {signature: first}, first.digest, first.ignores_key
+        is_opaque = first.traced or any("callback" in each and "debug" not in each for each in first.primitives)
+        # The code and the primitives tell apart functions that differ only in their derivatives.
+        code = hash((getattr(function, "__code__", type(function)), first.primitives))
+        self._key = (code, first.digest, uuid.uuid4() if is_opaque else None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Source) and self._key == other._key
@@ -147,64 +97,38 @@ class _Source:
         return hash(self._key)
 
     def __repr__(self) -> str:
-        return repr(self.function)
-
-    def program(self, signature: Signature) -> _Program:
-        if signature not in self._programs:
-            self._require_unchanged()
-            self._programs[signature] = _Program(self.function, signature)
-        return self._programs[signature]
-
-    def is_unchanged(self) -> bool:
-        return self.first is None or _Program(self.function, self.first[0]).digest == self.first[1].digest
-
-    def _require_unchanged(self) -> None:
-        if not self.is_unchanged():
-            raise ValueError(
-                f"{self.name} must be read again, for another precision or process, but a global or an array that it "
-                "reads has changed since it was given. Give it again, or pass such values in `params`."
-            )
+        return repr(self._function)
 
     def __deepcopy__(self, _: Any) -> Self:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """Programs cannot be pickled, so another process makes its own from the function."""
-        self._require_unchanged()
-        return vars(self) | {"first": None, "_programs": {}}
+        return vars(self) | {"_programs": {}}
+
+    def program(self, signature: Signature) -> Program:
+        if signature not in self._programs:
+            if not self.is_unchanged():
+                raise ValueError(
+                    f"{self.name} had to be read again, for another precision or process, and no longer computes what "
+                    "it did: a global or an array that it reads differs. Pass such values in `params`."
+                )
+            self._programs[signature] = self._read(signature)
+        return self._programs[signature]
+
+    def is_unchanged(self) -> bool:
+        return self._read(self._signature).digest == self._digest
+
+    def _read(self, signature: Signature) -> Program:
+        with _READING(uuid.uuid4()):
+            return Program(self._function, signature)
 
 
 @functools.lru_cache(maxsize=16)
 def _require_repeatable(source: _Source) -> None:
     """Any draw but one from a JAX key is made once, while the function is traced, and then stands for all."""
-    assert source.first is not None
-    if not all(source.is_unchanged() for _ in range(_KEYLESS_TRACES if source.first[1].ignores_key else 1)):
+    if not all(source.is_unchanged() for _ in range(_KEYLESS_TRACES if source.ignores_key else 1)):
         raise ValueError(
             f"{source.name} changes from one call to the next, as it would with NumPy's or Python's random numbers. "
             "JAX would draw those once for all steps. Only a simulator may be random, through jax.random and its key."
         )
-
-
-def _flattened(bound: Any, arguments: tuple[Any, ...]) -> tuple[list[Any], Signature]:
-    leaves, structure = jax.tree.flatten(in_working_precision(((*bound[0], *arguments), bound[1])))
-    return leaves, (jax.enable_x64.value, structure, tuple(map(_shape, leaves)))
-
-
-def _shape(array: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(jnp.shape(array), jax.typeof(array).dtype)
-
-
-def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _copied(value: Any) -> Any:
-    """JAX's own arrays never change."""
-    return value if isinstance(value, jax.Array | int | float) else np.array(value)
-
-
-def _digest(text: str, arrays: Iterable[Any]) -> str:
-    digest = hashlib.sha256(text.encode())
-    for array in arrays:
-        digest.update(np.asarray(jax.random.key_data(array) if _is_key(jax.typeof(array)) else array).tobytes())
-    return digest.hexdigest()[:16]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import sandbox_jax as sj
+from sandbox_jax.game import fingerprint
 
 # The action is the next state, so at ρ = 0 and λ = 1 the equilibrium is the softmax of the actions' rewards.
 GO_THERE = np.tile(np.eye(2), (2, 1, 1))
@@ -44,6 +45,44 @@ def test_games_keep_the_variables_and_arrays_that_their_functions_read():
         np.testing.assert_allclose([share_in_state_1(game) for game in alike], logistic(bonus), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        jax.jit,
+        jax.checkpoint,
+        lambda helper: lambda x: jax.lax.cond(x[0] > 0, helper, helper, x),
+        lambda helper: lambda x: jax.lax.map(helper, x[None])[0],
+    ],
+    ids=["jit", "checkpoint", "cond", "map"],
+)
+def test_a_large_array_behind_one_of_jaxs_caches_is_read_again_and_tells_games_apart(wrapped):
+    helper = wrapped(lambda mean_field: (table * mean_field.sum()).mean())
+    shares, digests = [], set()
+    for bonus in (1.0, 2.0):
+        table = np.full(1000, bonus)
+        game = paying(lambda mean_field, _: jnp.array([[0, helper(mean_field)]] * 2))
+        shares.append(share_in_state_1(game))
+        digests.add(fingerprint.programs(game)["reward"])
+    np.testing.assert_allclose(shares, logistic([1.0, 2.0]), atol=1e-5)
+    assert len(digests) == 2
+
+
+def test_games_that_compute_the_same_are_alike_unless_their_derivatives_differ():
+    def build(helper):
+        def reward(mean_field, params):
+            jax.debug.callback(lambda _: None, mean_field)
+            return jnp.array([[0, helper(params["bonus"])]] * 2)
+
+        return paying(reward, params={"bonus": 1.0})
+
+    def named(x):
+        return 2 * x
+
+    plain, again, frozen = build(lambda x: x), build(lambda x: x), build(jax.lax.stop_gradient)
+    assert jax.tree.structure(plain) == jax.tree.structure(again) != jax.tree.structure(frozen)
+    assert fingerprint.programs(build(jax.jit(named))) == fingerprint.programs(build(jax.jit(lambda x: 2 * x)))
+
+
 def test_a_learner_keeps_its_schedule():
     def schedule(count):
         return size / (1.0 + count)
@@ -64,9 +103,9 @@ def test_a_function_is_read_again_for_another_precision_or_process_only_if_it_is
         np.testing.assert_allclose(share_in_state_1(game), logistic(0.1), atol=1e-12)
     table[:, 1] = 3
     np.testing.assert_allclose(share_in_state_1(copy.deepcopy(stale)), logistic(0.1), atol=1e-6)
-    with pytest.raises(ValueError, match="reward must be read again"):
-        cloudpickle.dumps(stale)
-    with jax.enable_x64(True), pytest.raises(ValueError, match="reward must be read again"):
+    with pytest.raises(ValueError, match="reward had to be read again"):
+        pickle.loads(cloudpickle.dumps(stale)).rewards(np.ones(2))
+    with jax.enable_x64(True), pytest.raises(ValueError, match="reward had to be read again"):
         share_in_state_1(stale)
 
 

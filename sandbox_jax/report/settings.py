@@ -22,7 +22,11 @@ def tidy(results: xr.Dataset) -> xr.Dataset:
     """Results as a sweep returns them, after xarray's `transpose`, `where`, or a selection of one seed."""
     if "seed" not in results.coords:
         raise ValueError("These results have no seeds: give a sweep's runs, not exact equilibria or a mean over seeds.")
+    if not results["converged"].size:
+        raise ValueError("These results hold no runs: the selection left none.")
     results = results if "seed" in results.dims else results.expand_dims("seed")
+    if "episode" in results.coords and "episode" not in results.dims:
+        raise ValueError("These results hold one episode: select it as a list, as with isel(episode=[-1]).")
     flags = [name for name in _FLAGS if name in results and results[name].dtype != bool]
     results = results.assign({name: results[name].fillna(False).astype(bool) for name in flags})
     return results.transpose(*grid_keys(results), "seed", *_OWN_DIMS, ..., missing_dims="ignore")

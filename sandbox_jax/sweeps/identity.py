@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sandbox_jax import driver
+from sandbox_jax import driver, tracing
 from sandbox_jax.game import Game, fingerprint
 from sandbox_jax.history import Record
 from sandbox_jax.learners import LEARNERS, Learner
 from sandbox_jax.operators import as_float
-from sandbox_jax.snapshot import Snapshot, digest_of
+from sandbox_jax.snapshot import Snapshot
 from sandbox_jax.sweeps.grid import LEARNER, Grid, as_text, combinations, layout_of
 
 _SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
@@ -109,5 +109,7 @@ def _codes(grid: Grid, learner: Learner) -> dict[str, str]:
     """For each build of the game, a digest of a whole run of a user's own learner."""
     digests = {}
     for layout, game in {layout_of(game): game for game in grid.builds.values()}.items():
-        digests[layout] = digest_of(_whole_run, game, learner, np.zeros(2, np.uint32))
+        digests[layout] = tracing.Program(
+            _whole_run, tracing.flattened(game, learner, np.zeros(2, np.uint32))[1]
+        ).digest
     return {choice: digests[layout_of(game)] for choice, game in grid.builds.items()}

@@ -16,6 +16,11 @@ from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
 
+# Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
+MOST_MATRIX_STATES = 200
+# Agents who move less often than this count as staying for good.
+_RAREST_MOVE = 1e-12
+
 
 class Kernel(NamedTuple):
     """Weights on moves: from state s under action a, `weights[s, a, b]` leads to `successors[s, a, b]`.
@@ -107,20 +112,43 @@ def _discounted_limit(backup: Callable[[Array], Array], values: Array, discount:
     """
     eps = jnp.finfo(values.dtype).eps
     most_sweeps = jnp.log(eps) / jnp.log(jnp.maximum(discount, eps)) + 1
+    # Values are kept relative to a middling state's, and a ruinous state sets no other's accuracy.
+    middle = jnp.argsort(values)[len(values) // 2]
 
     def unsettled(carry: tuple[Array, Array, Array]) -> Array:
         values, change, sweeps = carry
-        rounding = 4 * eps * (jnp.abs(values) + jnp.abs(change)).max()
-        return (jnp.ptp(change) > rounding) & (sweeps < most_sweeps)
+        sizes = jnp.abs(values) + jnp.abs(change)
+        typical = jnp.exp(jnp.log(sizes + eps**2 * sizes.max()).mean())
+        rounding = 4 * eps * jnp.maximum(sizes, jnp.minimum(sizes.max(), 32 * typical))
+        return (jnp.abs(change - change[middle]) > rounding).any() & (sweeps < most_sweeps)
 
     def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         values, change, sweeps = carry
-        values = values + change - (values + change).mean()
+        values = values + change - (values + change)[middle]
         return values, backup(values) - values, sweeps + 1
 
     first = sweep((values, jnp.zeros_like(values), jnp.zeros(())))
     values, change, _ = lax.while_loop(unsettled, sweep, first)
-    return values + change.mean() / (1 - discount)
+    return values + change[middle] / (1 - discount)
+
+
+def stationary_law(chain: Array, restart: Array, lost: ArrayLike = 0.0) -> Array:
+    """The stationary law [S] of a chain [S, S'] that sends a share `lost` [S] of its agents to `restart` [S].
+
+    Where the chain has several, it is the one that `restart` leads to. This is the elimination of Grassmann, Taksar
+    and Heyman, which never subtracts, so a move of chance 10⁻⁹ keeps its weight in float32.
+    """
+    places = jnp.arange(len(restart) + 1)
+    lost = jnp.maximum(lost, jnp.full_like(restart, _RAREST_MOVE))[:, None]
+    # Place 0 is where restarts pass. Once a place is eliminated, its column holds the visits to it on the way.
+    moves = jnp.block([[jnp.zeros((1, 1), chain.dtype), restart[None, :]], [lost, (1 - lost) * chain]])
+
+    def eliminate(moves: Array, place: Array) -> tuple[Array, None]:
+        row, left = moves[place], places < place
+        visits = jnp.where(left, moves[:, place], 0)[:, None] / jnp.where(left, row, 0).sum()
+        return jnp.where(places[None, :] == place, visits, moves + visits * row[None, :]), None
+
+    return normalised(lax.scan(eliminate, moves, places[:0:-1])[0][0, 1:])
 
 
 def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:

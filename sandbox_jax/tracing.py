@@ -66,7 +66,8 @@ class Program:
             jnp.asarray(next(values), each.dtype) if isinstance(each, jax.ShapeDtypeStruct) else each
             for each in self._constants
         ]
-        return self._outputs.unflatten(map(jnp.asarray, jax.core.eval_jaxpr(self._jaxpr, constants, *leaves)))
+        outputs = jax.core.eval_jaxpr(self._jaxpr, constants, *leaves)
+        return jax.tree.unflatten(self._outputs, map(jnp.asarray, outputs))
 
     def _lowered(self, constants: list[jax.ShapeDtypeStruct], signature: Signature) -> str:
         """The program as text, with the arguments' names, and without what may change while its meaning stays."""

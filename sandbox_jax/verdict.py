@@ -11,8 +11,16 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.learners.base import Learner
-from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
-from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, normalised, optimal_q_values
+from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
+from sandbox_jax.operators import (
+    MOST_MATRIX_STATES,
+    Kernel,
+    as_float,
+    boltzmann_policy,
+    normalised,
+    optimal_q_values,
+    stationary_law,
+)
 from sandbox_jax.rollout.environment import Environment
 from sandbox_jax.window import Window
 
@@ -23,6 +31,8 @@ MOST_MOVEMENT = 0.1
 MOST_ERROR_BAR = 0.05
 # Where the game feeds back on itself, a small gap and a slow drift together can hide a long way to go.
 _CREEPING_MOVEMENT, _MOST_WAY_LEFT = 0.04, 0.08
+# A far slower drift counts too, if a gap that stays as it is shows that it is no noise.
+_STEADY_MOVEMENT, _STEADY_GAP_CHANGE = 0.005, 0.35
 _MOST_POPULATION_STEPS = 500
 
 # For each reason, its name in a table and what to do about it.
@@ -110,7 +120,7 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
     kernel, rewards = environment.estimated_game(seen)
     q_values = optimal_q_values(kernel, rewards, environment.discount)
     response = boltzmann_policy(q_values, learner.inverse_temperature)
-    settled = _settled(kernel, response, means.mean_field)
+    settled = _settled(kernel, response, means.mean_field, seen.visits.sum(-1))
 
     movement = window.movement()
     visit_gap = _distance(means.mean_field, visits)
@@ -126,9 +136,10 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
     faults = {reason: jnp.bool_(False) for reason in REASONS if reason != "not_finite"}
     faults |= {"unfinished": ~finished, "under_explored": (doubt > MOST_DOUBT) | (frontier > MOST_FRONTIER)}
     if means.error_bar is None:
+        creeping = jnp.where(window.gap_change() < _STEADY_GAP_CHANGE, _STEADY_MOVEMENT, _CREEPING_MOVEMENT)
         faults |= {
             "still_moving": (movement > MOST_MOVEMENT)
-            | ((movement > _CREEPING_MOVEMENT) & (window.way_left() > _MOST_WAY_LEFT))
+            | ((movement > creeping) & (window.way_left() > _MOST_WAY_LEFT))
             | (_distance(means.mean_field, window.recent_mean_field()) > MOST_GAP),
             "far_from_visits": (visit_gap > MOST_GAP) | ((response_gap > MOST_GAP) & ~policy_at_fault),
             "off_best_response": (policy_gap > MOST_POLICY_GAP) | ((response_gap > MOST_GAP) & policy_at_fault),
@@ -156,8 +167,10 @@ def _distance(first: Array, second: Array) -> Array:
     return jnp.abs(first - second).sum(-1)
 
 
-def _settled(kernel: Kernel, policy: Array, mean_field: Array) -> Array:
-    """Where a population [S] ends up under a policy. Half steps let periodic chains settle."""
+def _settled(kernel: Kernel, policy: Array, mean_field: Array, visits: Array) -> Array:
+    """Where a population [S] ends up under a policy. In a large game, half steps let periodic chains settle."""
+    if len(mean_field) <= MOST_MATRIX_STATES:
+        return stationary_law(kernel.chain(policy), mean_field, lost_share(visits))
 
     def step(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         mass, _, steps = loop

@@ -43,6 +43,11 @@ class Window(NamedTuple):
     def recent_mean_field(self) -> Array:
         return self.leaning[2, 0]
 
+    def gap_change(self) -> Array:
+        """How much the gap from μ to the visits has lately changed, relative to its size. Noise makes it near 1."""
+        early, _, late = self.leaning[:, 1] - self.leaning[:, 0]
+        return jnp.abs(late - early).sum() / jnp.maximum(jnp.abs(early).sum(), 1e-12)
+
     def way_left(self) -> Array:
         """How much further in L1 μ must go to close its gap to the visits, at the rate that gap has been closing."""
         (early, early_visits), _, (late, late_visits) = self.leaning

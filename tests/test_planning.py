@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import random_games
+from scipy.optimize import brentq
 
 import sandbox_jax as sj
 from sandbox_jax.learners.planning import plans
@@ -82,6 +83,32 @@ def test_a_far_reward_is_found_before_a_run_is_called_converged():
     short_of_the_end = ~early.reached[:, -1]
     assert short_of_the_end.any()
     assert early.verdict.under_explored[short_of_the_end].all()
+
+
+def test_moves_of_a_tiny_chance_still_decide_the_equilibrium():
+    """Two towns, one of which pays 0.02 more. Moving costs 6, so about 1 agent in 10⁸ does."""
+    towns = sj.tabular_game(np.tile(np.eye(2), (2, 1, 1)), [[0, -6], [-5.98, 0.02]], discount=0.9)
+    # A town's value is that of staying, 0 or 0.2, so the chances to leave are e^(λ (−6 ± 0.18)).
+    poorer = 1 / (1 + np.exp(3 * 0.36))
+    results = sj.sweep(towns, SHORT, 2)
+    assert results["converged"].all()
+    np.testing.assert_allclose(results["mean_field"][:, 0], poorer, atol=1e-3)
+    np.testing.assert_allclose(results["exact_mean_field"][:, 0], poorer, atol=1e-5)
+    in_float32 = sj.solve(towns, 3.0)
+    assert not in_float32.converged or abs(in_float32.mean_field[0] - poorer) < 0.01
+
+
+def test_a_game_that_feeds_back_one_for_one_is_not_called_converged_on_its_way():
+    """Logit coordination at its critical λ, where a step of the population moves μ only a little."""
+    go_there = np.tile(np.eye(2), (2, 1, 1))
+    game = sj.tabular_game(go_there, lambda mu, _: jnp.tile(mu + jnp.array([0, 0.005]), (2, 1)), discount=0.9)
+    share = brentq(lambda x: 1 / (1 + np.exp(-2 * (2 * x - 1 + 0.005))) - x, 0, 1)
+    planned = sj.learn(game, sj.PlanningSandbox(2.0, episodes=2000, episode_length=1000, tolerance=0.02), KEY)
+    assert planned.converged
+    assert 2 * abs(planned.mean_field[1] - share) <= planned.error_bar
+    creeping = sj.learn(game, sj.Sandbox(2.0), KEY)
+    assert 2 * abs(creeping.mean_field[1] - share) > 0.1
+    assert creeping.verdict.still_moving
 
 
 def test_a_plan_follows_a_long_chain_to_its_end():

@@ -84,3 +84,17 @@ def test_large_games_are_solved_and_differentiated_without_a_matrix(monkeypatch)
     assert jax.grad(mean_reserve)(1.0) == pytest.approx(difference, rel=1e-5)
     assert sj.solve(sj.games.sis(), 1000).residual < 1e-9
     jax.clear_caches()
+
+
+def test_a_crowd_that_starts_in_a_corner_is_solved():
+    """The continuation from p₁ runs along the floor of log μ."""
+    aim = np.clip(np.arange(40)[:, None] + np.array([-1, 0, 1]), 0, 39)
+    crowd = sj.tabular_game(
+        np.eye(40)[aim],
+        lambda mu, _: -jnp.log(mu)[:, None].repeat(3, 1),
+        discount=0.99,
+        initial_distribution=np.eye(40)[0],
+    )
+    found = sj.solve(crowd, 10.0)
+    assert found.converged
+    np.testing.assert_allclose(found.mean_field, found.mean_field[::-1], atol=1e-4)

@@ -91,7 +91,8 @@ class Assumptions:
 
     def _equilibria(self) -> tuple[str, str]:
         if not self.solved:
-            finding = f"Equilibria: none found; the least residual was {self.equilibria[0].residual:.1e}."
+            best = self.equilibria[0]
+            finding = f"Equilibria: none found; the best had residual {best.residual:.1e} and drift {best.drift:.1e}."
             return finding, "no exact answer to measure runs against"
         finding = f"Equilibria: {len(self.equilibria)} found from {self.starts} starts"
         if len(self.equilibria) == 1:

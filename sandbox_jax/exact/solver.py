@@ -14,12 +14,23 @@ from sandbox_jax.exact.continuation import follow
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.measures import checked_mean_field, model_of
 from sandbox_jax.game import Game, TabularGame
-from sandbox_jax.operators import as_float, in_working_precision, normalised, select
+from sandbox_jax.operators import (
+    MOST_MATRIX_STATES,
+    as_float,
+    boltzmann_policy,
+    in_working_precision,
+    normalised,
+    optimal_q_values,
+    select,
+    stationary_law,
+)
 
 _MOST_SWEEPS = 2000
 _MOST_NEWTON_STEPS = 25
-# The attempts, each ended by Newton's method: from the point in hand, along the curve in λ, after iterating on.
-_DIRECT, _CONTINUATION, _ITERATION = range(3)
+# The attempts, each ended by Newton's method: from the point in hand, along the curve in λ, after iterating on,
+# and along the curve from the uniform μ, which keeps clear of the corners where log μ has its floor.
+_DIRECT, _CONTINUATION, _ITERATION, _FROM_UNIFORM = range(4)
+_MOST_DRIFT = 0.01
 # Iteration that has come this near a root is converging, only slowly.
 _NEAR = 1e-3
 
@@ -31,8 +42,11 @@ class Equilibrium(NamedTuple):
         mean_field: μ [S].
         policy: π = Γ₁(μ) [S, A].
         q_values: Q*_μ [S, A]; −∞ for actions that are not allowed.
-        residual: ‖Γ₂(Γ₁(μ), μ) − μ‖₁.
-        converged: Whether the residual is within the tolerance. If not, these are the best found.
+        residual: ‖Γ₂(π, μ) − μ‖₁.
+        converged: Whether the residual is within the tolerance, and the drift within 0.01. If not, these are the
+            best found.
+        drift: How far in L1 the population would go in the end under Γ₁(μ), worked out afresh; past 200 states, in
+            one step. It shows what a residual cannot: very rare moves, and values lost to rounding.
     """
 
     mean_field: Array
@@ -40,6 +54,7 @@ class Equilibrium(NamedTuple):
     q_values: Array
     residual: Array
     converged: Array
+    drift: Array
 
 
 def solve(
@@ -113,7 +128,18 @@ def _equilibrium(equations: Equations, x: Array, tolerance: Array) -> Equilibriu
     mean_field = jnp.split(x, 2)[0]
     # Rounding can leave an empty state just below 0.
     mean_field -= lax.stop_gradient(jnp.minimum(mean_field, 0))
-    return Equilibrium(mean_field, *equations.answer(x), residual, residual <= tolerance)
+    drift = _drift(*lax.stop_gradient((equations.game, equations.inverse_temperature, mean_field)))
+    return Equilibrium(
+        mean_field, *equations.answer(x), residual, (residual <= tolerance) & (drift <= _MOST_DRIFT), drift
+    )
+
+
+def _drift(game: TabularGame, inverse_temperature: Array, mean_field: Array) -> Array:
+    kernel, rewards = game.kernel(mean_field), game.rewards(mean_field)
+    policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
+    if game.num_states > MOST_MATRIX_STATES:
+        return jnp.abs(kernel.push(mean_field[:, None] * policy) - mean_field).sum()
+    return jnp.abs(stationary_law(kernel.chain(policy), mean_field) - mean_field).sum()
 
 
 def _solve_linearised(game: TabularGame, slope: Callable[[Array], Array], b: Array) -> Array:
@@ -130,14 +156,16 @@ def _search(
 
     def unsolved(loop: tuple[Array, Array, Array]) -> Array:
         attempt, _, residual = loop
-        return (attempt <= _ITERATION) & (residual > tolerance)
+        return (attempt <= _FROM_UNIFORM) & (residual > tolerance)
 
     def try_next(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         attempt, best, least = loop
         live = unsolved(loop)
         iterated = _iterate(equations, origin, jnp.where(live & (attempt == _ITERATION), _MOST_SWEEPS, 0))
-        followed = follow(equations, anchor, jnp.where(live & (attempt == _CONTINUATION), max_steps, 0))
-        x = _newton(equations, jnp.where(attempt == _CONTINUATION, followed, iterated), live)
+        follows = (attempt == _CONTINUATION) | ((attempt == _FROM_UNIFORM) & (jnp.ptp(anchor) > 0))
+        start = jnp.where(attempt == _FROM_UNIFORM, 1 / len(anchor), anchor)
+        followed = follow(equations, start, jnp.where(live & follows, max_steps, 0))
+        x = _newton(equations, jnp.where(follows, followed, iterated), live)
         x = equations.point(normalised(jnp.maximum(jnp.split(x, 2)[0], 0)))
         residual = equations.residual(x)
         return attempt + 1, *select(residual < least, (x, residual), (best, least))

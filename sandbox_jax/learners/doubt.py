@@ -40,3 +40,8 @@ def frontier_of(kernel: Kernel, discount: Array, tries: Array, allowed: Array, u
     visits = normalised(tries.sum(-1))
     start = (jnp.zeros_like(visits), unexplored, jnp.int32(0))
     return (visits * lax.while_loop(lambda loop: loop[1] & (loop[2] < _MOST_SWEEPS), sweep, start)[0]).sum()
+
+
+def lost_share(visits: Array) -> Array:
+    """The share [S] of each state's agents that is put back, since the counts [S] hardly show where they go."""
+    return jnp.exp(-4 * visits)

@@ -40,7 +40,7 @@ def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
     console.print(
         Text(
             f"{title}: {outcome}. Residual {float(equilibrium['residual']):.1e}, "
-            f"exploitability {float(equilibrium['exploitability']):.4g}."
+            f"drift {float(equilibrium['drift']):.1e}, exploitability {float(equilibrium['exploitability']):.4g}."
         )
     )
     states, actions = _names(equilibrium, "state"), _names(equilibrium, "action")

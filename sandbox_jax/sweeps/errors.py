@@ -1,5 +1,6 @@
 """Measure runs against the exact equilibrium. A run's errors depend on no other run."""
 
+import contextlib
 import threading
 from collections.abc import Hashable
 from typing import Any
@@ -9,15 +10,18 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax import exact
+from sandbox_jax.exact.linear import MOST_DENSE_STATES
 from sandbox_jax.game import Game
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05
 _MOST_REMEMBERED = 256
+# An answer that may be further off than this is too rough to measure a good run by.
+_ROUGH = 2e-4
 
 
 class Equilibria:
-    """Solves each setting once for all its seeds, whichever threads run them, in the runs' precision."""
+    """Solves each setting once for all its seeds, whichever threads run them."""
 
     def __init__(self) -> None:
         self._solved: dict[Hashable, exact.Equilibrium] = {}
@@ -29,7 +33,7 @@ class Equilibria:
             if key not in self._solved:
                 if len(self._solved) == _MOST_REMEMBERED:
                     del self._solved[next(iter(self._solved))]
-                self._solved[key] = jax.device_get(exact.solve(game, inverse_temperature))
+                self._solved[key] = _solved(game, inverse_temperature)
             return self._solved[key]
 
     def errors(self, key: Hashable, game: Game, inverse_temperature: Any, run: dict[str, Any]) -> dict[str, Any]:
@@ -37,13 +41,25 @@ class Equilibria:
         nearest = self.first(key, game, inverse_temperature)
         distance = np.abs(run["mean_field"] - nearest.mean_field).sum() if nearest.converged else np.inf
         if run["converged"] and distance > _ELSEWHERE:
-            other = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=run["mean_field"]))
+            other = _solved(game, inverse_temperature, run["mean_field"])
             if other.converged and np.abs(run["mean_field"] - other.mean_field).sum() < distance:
                 nearest = other
         errors = jax.device_get(_errors(run["mean_field"], run["policy"], run["history_mean_field"], nearest))
         if not nearest.converged:
             errors = {name: np.full_like(value, np.nan) for name, value in errors.items()}
         return errors | {"exact_residual": nearest.residual}
+
+
+def _solved(game: Game, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
+    """In the runs' precision; and again in float64 if that falls short on a game small enough to afford it."""
+    found = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
+    if jax.enable_x64.value or game.num_states > MOST_DENSE_STATES or (found.converged and found.drift <= _ROUGH):
+        return found
+    # Not every function can be read again in another precision.
+    with contextlib.suppress(TypeError, ValueError), jax.enable_x64(True):
+        precise = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
+        return precise if precise.converged else found
+    return found
 
 
 @jax.jit

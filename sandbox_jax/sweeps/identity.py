@@ -109,7 +109,6 @@ def _codes(grid: Grid, learner: Learner) -> dict[str, str]:
     """For each build of the game, a digest of a whole run of a user's own learner."""
     digests = {}
     for layout, game in {layout_of(game): game for game in grid.builds.values()}.items():
-        digests[layout] = tracing.Program(
-            _whole_run, tracing.flattened(game, learner, np.zeros(2, np.uint32))[1]
-        ).digest
+        _, signature = tracing.flattened(game, learner, np.zeros(2, np.uint32))
+        digests[layout] = tracing.Program(_whole_run, signature).digest
     return {choice: digests[layout_of(game)] for choice, game in grid.builds.items()}

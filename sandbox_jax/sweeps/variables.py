@@ -93,7 +93,7 @@ def sizes_in_bytes(outline: xr.Dataset) -> dict[str, int]:
 def label_coordinates(grid: Grid) -> dict[str, Any]:
     """The coordinates of the axes, and of the games' states and actions."""
     coordinates = _member_coordinates(grid, "state") | _member_coordinates(grid, "action")
-    taken = {*coordinates, *_all_variables(), "seed", "episode", "step", "next_state", "residual", SETTING}
+    taken = {*coordinates, *_all_variables(), "seed", "episode", "step", "next_state", "residual", "drift", SETTING}
     taken |= set(RANKING_COLUMNS)
     along_axes: dict[str, Any] = {}
     for axis, steps in grid.axes.items():

@@ -1,6 +1,6 @@
 """Solve an estimated game: the best response, and where it takes the population.
 
-Both are corrections to the last round's answer, so an inexact solve is mended by the next, and float32 rounds
+Linear solves are corrections to the last round's answer, so an inexact solve is mended by the next, and float32 rounds
 only the correction.
 """
 
@@ -12,15 +12,14 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.scipy.sparse.linalg import gmres
 
-from sandbox_jax.operators import Kernel, normalised
+from sandbox_jax.learners.doubt import lost_share
+from sandbox_jax.operators import MOST_MATRIX_STATES, Kernel, normalised, stationary_law
 
-# Up to this many states a chain is factored as a matrix, which takes as long however slowly it mixes.
-_MOST_FACTORED_STATES = 200
 # A few iterations mend inexact solves. But news of a far reward may travel only one state in each.
 _MOST_REFINEMENTS, _MOST_POLICY_ITERATIONS = 8, 200
 # In units of λQ.
 _LOGIT_ACCURACY, _CLEAR_GAIN = 1e-4, 0.01
-# Restarting this rarely from the path's visits picks one stationary law where the estimate has several.
+# Restarting this rarely from the path's visits keeps an iterative solve regular where the estimate has several laws.
 _RESTART = 1e-5
 
 
@@ -65,7 +64,9 @@ def way_to_stationary(kernel: Kernel, policy: Array, visits: Array, mean_field: 
 
     Agents in a state that the counts [S] hardly show are put back where the path goes.
     """
-    lost = 1 - (1 - _RESTART) * -jnp.expm1(-4 * visits)
+    if len(visits) <= MOST_MATRIX_STATES:
+        return stationary_law(kernel.chain(policy), normalised(visits), lost_share(visits)) - mean_field
+    lost = jnp.maximum(lost_share(visits), _RESTART)
     kept, restart = policy * (1 - lost[:, None]), normalised(visits)
     imbalance = kernel.push(mean_field[:, None] * kept) + (lost * mean_field).sum() * restart - mean_field
     way = _solve(kernel, kept, imbalance, restart, 1 - lost, transposed=True)
@@ -84,9 +85,8 @@ def _solve(kernel: Kernel, policy: Array, right: Array, column: Array, row: Arra
 
 
 def _solve_one(kernel: Kernel, policy: Array, right: Array, column: Array, row: Array, *, transposed: bool) -> Array:
-    if len(right) <= _MOST_FACTORED_STATES:
-        chain = kernel.chain(policy)
-        matrix = jnp.eye(len(right)) - (chain.T if transposed else chain) + column[:, None] * row[None, :]
+    if len(right) <= MOST_MATRIX_STATES and not transposed:
+        matrix = jnp.eye(len(right)) - kernel.chain(policy) + column[:, None] * row[None, :]
         return jnp.linalg.solve(matrix, right)
 
     def product(x: Array) -> Array:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
@@ -62,3 +64,17 @@ def test_errors_by_hand():
     assert sj.exact.mean_field_error([0.2, 0.8], [0.5, 0.5]) == pytest.approx(0.6)
     assert sj.exact.policy_error(policy, exact) == pytest.approx(2)
     assert sj.exact.weighted_policy_error(policy, exact, [0.1, 0.9]) == pytest.approx(0.38)
+
+
+@pytest.mark.parametrize("float64_on", [False, True])
+def test_an_epidemic_that_has_ended_is_an_equilibrium(float64_on):
+    def transition(mean_field, params):
+        caught = 0.4 * mean_field[1]
+        return jnp.array([[1 - caught, caught, 0], [0, 0.7, 0.3], [0, 0, 1]])[:, None]
+
+    with jax.enable_x64(float64_on):
+        found = sj.solve(sj.tabular_game(transition, np.zeros((3, 1)), discount=0.9), 1.0)
+    assert found.converged
+    # Any share may stay susceptible. This many would make the drift too large, if they were taken to leak.
+    assert found.mean_field[0].item() > 0.03
+    assert found.mean_field[1].item() < 1e-5

@@ -30,7 +30,7 @@ _MOST_NEWTON_STEPS = 25
 # The attempts, each ended by Newton's method: from the point in hand, along the curve in λ, after iterating on,
 # and along the curve from the uniform μ, which keeps clear of the corners where log μ has its floor.
 _DIRECT, _CONTINUATION, _ITERATION, _FROM_UNIFORM = range(4)
-_MOST_DRIFT = 0.01
+_MOST_DRIFT, _RAREST_DRIFT = 0.01, 1e-9
 # Iteration that has come this near a root is converging, only slowly.
 _NEAR = 1e-3
 
@@ -139,7 +139,9 @@ def _drift(game: TabularGame, inverse_temperature: Array, mean_field: Array) -> 
     policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
     if game.num_states > MOST_MATRIX_STATES:
         return jnp.abs(kernel.push(mean_field[:, None] * policy) - mean_field).sum()
-    return jnp.abs(stationary_law(kernel.chain(policy), mean_field) - mean_field).sum()
+    # The rounding left of an epidemic that has ended, and the floor under μ, must not count as a slow leak.
+    kernel = game.kernel(jnp.where(mean_field > 100 * jnp.finfo(mean_field.dtype).eps, mean_field, 0))
+    return jnp.abs(stationary_law(kernel.chain(policy), mean_field, _RAREST_DRIFT) - mean_field).sum()
 
 
 def _solve_linearised(game: TabularGame, slope: Callable[[Array], Array], b: Array) -> Array:

@@ -14,7 +14,7 @@ import equinox as eqx
 import jax
 from jax.tree_util import Partial
 
-from sandbox_jax import tracing
+from sandbox_jax import tracing, validation
 from sandbox_jax.operators import in_working_precision
 from sandbox_jax.tracing import Program, Signature
 
@@ -55,7 +55,7 @@ def snapshot(name: str, call: str, function: Callable[..., Any], *arguments: Any
         return function
     bound: Any = ((), {})
     # A sweep stacks leaves with NumPy, which has no keys.
-    if isinstance(function, Partial) and not any(map(tracing.is_key, jax.tree.leaves(function))):
+    if isinstance(function, Partial) and not any(map(validation.is_key, jax.tree.leaves(function))):
         bound = jax.tree.map(tracing.copied, (function.args, dict(function.keywords)))
         function = function.func
     with explained(name, call):

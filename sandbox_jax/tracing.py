@@ -58,7 +58,7 @@ class Program:
         self.digest = digest(text, arrays)
         self.primitives = tuple(equation.primitive.name for equation in equations)
         read = {id(each) for equation in closed.eqns for each in equation.invars}
-        self.ignores_key = any(is_key(each.aval) and id(each) not in read for each in closed.jaxpr.invars)
+        self.ignores_key = any(validation.is_key(each.aval) and id(each) not in read for each in closed.jaxpr.invars)
 
     def run(self, traced: list[Any], leaves: list[Any]) -> Any:
         values = iter(traced)
@@ -81,10 +81,6 @@ class Program:
         return f"{[jax.tree_util.keystr(path) for path, _ in paths]}{text}"
 
 
-def is_key(array: Any) -> bool:
-    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
 def copied(value: Any) -> Any:
     """JAX's own arrays never change."""
     return value if isinstance(value, jax.Array | int | float) else np.array(value)
@@ -93,7 +89,7 @@ def copied(value: Any) -> Any:
 def digest(text: str, arrays: Iterable[Any]) -> str:
     running = hashlib.sha256(text.encode())
     for array in arrays:
-        running.update(np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes())
+        running.update(np.asarray(jax.random.key_data(array) if validation.is_key(array) else array).tobytes())
     return running.hexdigest()[:16]
 
 

@@ -19,11 +19,15 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_key(array: Any) -> bool:
+    """Whether an array, or its description, holds JAX's typed random keys."""
+    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def shown(value: Any) -> str:
     """A value as a message quotes it: short, and free of NumPy's type names."""
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not is_traced(value):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        value = f"keys {value.shape}" if is_key else value.tolist()
+        value = f"keys {value.shape}" if is_key(value) else value.tolist()
     return reprlib.repr(value)
 
 

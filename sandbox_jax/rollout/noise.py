@@ -21,8 +21,7 @@ _KEY_PARITY = np.uint32(0x1BD11BDA)
 def key_words(key: Array) -> Array:
     """The two uint32 words [2] that key a run's noise."""
     is_key = isinstance(key, jax.Array | np.ndarray) and (
-        (jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ())
-        or (key.dtype == np.uint32 and key.shape == (2,))
+        (validation.is_key(key) and key.shape == ()) or (key.dtype == np.uint32 and key.shape == (2,))
     )
     if not is_key:
         raise ValueError(

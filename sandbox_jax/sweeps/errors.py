@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax import exact
-from sandbox_jax.exact.linear import MOST_DENSE_STATES
-from sandbox_jax.game import Game
+from sandbox_jax.exact.linear import is_small
+from sandbox_jax.game import TabularGame
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05
@@ -27,7 +27,7 @@ class Equilibria:
         self._solved: dict[Hashable, exact.Equilibrium] = {}
         self._lock = threading.Lock()
 
-    def first(self, key: Hashable, game: Game, inverse_temperature: Any) -> exact.Equilibrium:
+    def first(self, key: Hashable, game: TabularGame, inverse_temperature: Any) -> exact.Equilibrium:
         """The solver's answer from p₁. The key tells this game and λ from the others."""
         with self._lock:
             if key not in self._solved:
@@ -36,7 +36,7 @@ class Equilibria:
                 self._solved[key] = _solved(game, inverse_temperature)
             return self._solved[key]
 
-    def errors(self, key: Hashable, game: Game, inverse_temperature: Any, run: dict[str, Any]) -> dict[str, Any]:
+    def errors(self, key: Hashable, game: TabularGame, inverse_temperature: Any, run: dict[str, Any]) -> dict[str, Any]:
         """One run's errors against the nearest equilibrium found; NaN if none is."""
         nearest = self.first(key, game, inverse_temperature)
         distance = np.abs(run["mean_field"] - nearest.mean_field).sum() if nearest.converged else np.inf
@@ -50,10 +50,10 @@ class Equilibria:
         return errors | {"exact_residual": nearest.residual}
 
 
-def _solved(game: Game, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
+def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
     """In the runs' precision; and again in float64 if that falls short on a game small enough to afford it."""
     found = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
-    if jax.enable_x64.value or game.num_states > MOST_DENSE_STATES or (found.converged and found.drift <= _ROUGH):
+    if jax.enable_x64.value or not is_small(game) or (found.converged and found.drift <= _ROUGH):
         return found
     # Not every function can be read again in another precision.
     with contextlib.suppress(TypeError, ValueError), jax.enable_x64(True):

@@ -5,7 +5,8 @@ not allowed has the reward and the Q-value −∞. Sums are written as products 
 products, which GPUs round to ten bits by default.
 """
 
-from collections.abc import Callable
+import functools
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,8 +19,7 @@ Tree = TypeVar("Tree")
 
 # Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
 MOST_MATRIX_STATES = 200
-# Agents who move less often than this count as staying for good.
-_RAREST_MOVE = 1e-12
+_SHORT_ROW = 5
 
 
 class Kernel(NamedTuple):
@@ -34,7 +34,7 @@ class Kernel(NamedTuple):
     def expect(self, values: Array) -> Array:
         """Σ_s' P(s' | s, a) v(s'): values [S] to [S, A]."""
         ahead = values[None, None, :] if self.successors is None else values[self.successors]
-        return (self.weights * ahead).sum(-1)
+        return row_sums(self.weights * ahead)
 
     def push(self, mass: Array) -> Array:
         """Σ_{s, a} m(s, a) P(s' | s, a): mass [S, A] or [S, 1] to [S]."""
@@ -50,6 +50,15 @@ class Kernel(NamedTuple):
             return flow.sum(1)
         origins = jnp.arange(len(flow))[:, None, None]
         return jnp.zeros((len(flow), len(flow)), flow.dtype).at[origins, self.successors].add(flow)
+
+    def moves(self, policy: Array) -> list[Array]:
+        """The same chain as a list with repeats: the origin, the arrival and the weight of each move, [M] each."""
+        states = jnp.arange(len(policy), dtype=jnp.int32)
+        if self.successors is None:
+            weights, arrivals = self.chain(policy), jnp.broadcast_to(states, (len(states), len(states)))
+        else:
+            weights, arrivals = self.weights * policy[:, :, None], jnp.asarray(self.successors, jnp.int32)
+        return [states.repeat(weights.size // len(states)), arrivals.ravel(), weights.ravel()]
 
 
 @dataclass(frozen=True)
@@ -68,8 +77,15 @@ def inverse_power(base: Array, exponent: ArrayLike) -> Array:
     return jnp.exp(-jnp.log(base) * exponent)
 
 
+def row_sums(table: Array) -> Array:
+    """The sums over the last axis. XLA:CPU hands a reduction to a library, which is slow on very short rows."""
+    if table.ndim < 3 or table.shape[-1] > _SHORT_ROW:
+        return table.sum(-1)
+    return functools.reduce(operator.add, (table[..., place] for place in range(table.shape[-1])))
+
+
 def normalised(weights: Array) -> Array:
-    return weights / weights.sum(-1, keepdims=True)
+    return weights / row_sums(weights)[..., None]
 
 
 def boltzmann_policy(q_values: Array, inverse_temperature: ArrayLike) -> Array:
@@ -83,72 +99,6 @@ def boltzmann_policy(q_values: Array, inverse_temperature: ArrayLike) -> Array:
 def policy_mean(policy: Array, table: Array) -> Array:
     """Σ_a π(a | s) x(s, a), where x may be −∞ if π is 0: [S, A] to [S]."""
     return (policy * jnp.where(policy == 0, 0, table)).sum(-1)
-
-
-def optimal_q_values(kernel: Kernel, rewards: Array, discount: ArrayLike) -> Array:
-    """The solution [S, A] of Q(s, a) = R(s, a) + ρ Σ_s' P(s' | s, a) max_b Q(s', b)."""
-
-    def q_values(values: Array) -> Array:
-        return rewards + discount * kernel.expect(values)
-
-    return q_values(_discounted_limit(lambda values: q_values(values).max(-1), rewards.max(-1), discount))
-
-
-def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: Array) -> Array:
-    """The solution [S] of V(s) = Σ_a π(a | s) (R(s, a) + ρ Σ_s' P(s' | s, a) V(s'))."""
-    mean_rewards = policy_mean(policy, rewards)
-
-    def backup(values: Array) -> Array:
-        return mean_rewards + discount * policy_mean(policy, kernel.expect(values))
-
-    return _discounted_limit(backup, mean_rewards, discount)
-
-
-def _discounted_limit(backup: Callable[[Array], Array], values: Array, discount: ArrayLike) -> Array:
-    """The fixed point [S] of a Bellman operator, to rounding.
-
-    The part of a change that all states share decays exactly like ρⁿ, so it is summed in closed form. The
-    loop then runs only as long as the chain takes to mix, however close ρ is to 1.
-    """
-    eps = jnp.finfo(values.dtype).eps
-    most_sweeps = jnp.log(eps) / jnp.log(jnp.maximum(discount, eps)) + 1
-    # Values are kept relative to a middling state's, and a ruinous state sets no other's accuracy.
-    middle = jnp.argsort(values)[len(values) // 2]
-
-    def unsettled(carry: tuple[Array, Array, Array]) -> Array:
-        values, change, sweeps = carry
-        sizes = jnp.abs(values) + jnp.abs(change)
-        typical = jnp.exp(jnp.log(sizes + eps**2 * sizes.max()).mean())
-        rounding = 4 * eps * jnp.maximum(sizes, jnp.minimum(sizes.max(), 32 * typical))
-        return (jnp.abs(change - change[middle]) > rounding).any() & (sweeps < most_sweeps)
-
-    def sweep(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        values, change, sweeps = carry
-        values = values + change - (values + change)[middle]
-        return values, backup(values) - values, sweeps + 1
-
-    first = sweep((values, jnp.zeros_like(values), jnp.zeros(())))
-    values, change, _ = lax.while_loop(unsettled, sweep, first)
-    return values + change[middle] / (1 - discount)
-
-
-def stationary_law(chain: Array, restart: Array, lost: ArrayLike = 0.0) -> Array:
-    """The stationary law [S] of a chain [S, S'] that sends a share `lost` [S] of its agents to `restart` [S].
-
-    Where the chain has several, it is the one that `restart` leads to. This is the elimination of Grassmann, Taksar
-    and Heyman, which never subtracts, so a move of chance 10⁻⁹ keeps its weight in float32.
-    """
-    places = jnp.arange(len(restart) + 1)
-    lost = jnp.maximum(lost, jnp.full_like(restart, _RAREST_MOVE))[:, None]
-    # Place 0 is where restarts pass. Once a place is eliminated, its column holds the visits to it on the way.
-    moves = jnp.block([[jnp.zeros((1, 1), chain.dtype), restart[None, :]], [lost, (1 - lost) * chain]])
-
-    def eliminate(moves: Array, place: Array) -> tuple[Array, None]:
-        row, left = moves[place], places < place
-        visits = jnp.where(left, moves[:, place], 0)[:, None] / jnp.where(left, row, 0).sum()
-        return jnp.where(places[None, :] == place, visits, moves + visits * row[None, :]), None
-
-    return normalised(lax.scan(eliminate, moves, places[:0:-1])[0][0, 1:])
 
 
 def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 
 from sandbox_jax import validation
 from sandbox_jax.operators import in_working_precision
@@ -48,7 +48,7 @@ class Program:
             self.traced = [each for each in closed.consts if validation.is_traced(each)]
             self._constants = [_shape(each) if validation.is_traced(each) else copied(each) for each in closed.consts]
             # While JAX's own copy of a NumPy array lives, later traces get its values and type, so that is let go.
-            self._jaxpr, self._outputs = closed.replace(consts=self._constants).jaxpr, jax.tree.structure(outputs)
+            self._jaxpr, self._outputs = closed.replace(consts=self._constants), jax.tree.structure(outputs)
             text = self._lowered(list(map(_shape, closed.consts)), signature)
         # Lowering leaves large arrays out, also those of inner functions.
         jaxprs = list(_with_inner_jaxprs(closed))
@@ -57,8 +57,7 @@ class Program:
         arrays += [each.val for equation in equations for each in equation.invars if isinstance(each, Literal)]
         self.digest = digest(text, arrays)
         self.primitives = tuple(equation.primitive.name for equation in equations)
-        read = {id(each) for equation in closed.eqns for each in equation.invars}
-        self.ignores_key = any(validation.is_key(each.aval) and id(each) not in read for each in closed.jaxpr.invars)
+        self.ignores_key = any(validation.is_key(each.aval) for each in _unread(closed))
 
     def run(self, traced: list[Any], leaves: list[Any]) -> Any:
         values = iter(traced)
@@ -66,12 +65,14 @@ class Program:
             jnp.asarray(next(values), each.dtype) if isinstance(each, jax.ShapeDtypeStruct) else each
             for each in self._constants
         ]
-        outputs = jax.core.eval_jaxpr(self._jaxpr, constants, *leaves)
-        return jax.tree.unflatten(self._outputs, map(jnp.asarray, outputs))
+        return jax.tree.unflatten(self._outputs, map(jnp.asarray, self._evaluate(constants, leaves)))
+
+    def _evaluate(self, constants: list[Any], leaves: list[Any]) -> Any:
+        return jaxpr_as_fun(self._jaxpr.replace(consts=constants))(*leaves)
 
     def _lowered(self, constants: list[jax.ShapeDtypeStruct], signature: Signature) -> str:
         """The program as text, with the arguments' names, and without what may change while its meaning stays."""
-        whole = jax.jit(lambda own, leaves: jax.core.eval_jaxpr(self._jaxpr, own, *leaves), keep_unused=True)
+        whole = jax.jit(lambda own, leaves: self._evaluate(own, leaves), keep_unused=True)
         text = whole.trace(constants, signature.shapes).lower(lowering_platforms=("cpu",)).as_text()
         places = {name: f"@{place}" for place, name in enumerate(re.findall(r"func\.func private (@[^(]+)\(", text))}
         text = re.sub(r"@[^(\n]+(?=\()", lambda found: places.get(found[0], found[0]), text)
@@ -79,6 +80,17 @@ class Program:
         text = re.sub(r'backend_config = "\d+"', "", text)
         paths = jax.tree.leaves_with_path(signature.structure.unflatten(signature.shapes))
         return f"{[jax.tree_util.keystr(path) for path, _ in paths]}{text}"
+
+
+def reads_first_argument(function: Callable[..., Any], *arguments: Any) -> bool:
+    """False only if a function never touches the first array that it is given."""
+    jaxpr = jax.make_jaxpr(lambda first: function(first, *arguments[1:]))(arguments[0])
+    return not _unread(jaxpr)
+
+
+def _unread(jaxpr: Any) -> list[Any]:
+    read = {id(each) for equation in jaxpr.eqns for each in equation.invars}
+    return [each for each in jaxpr.invars if id(each) not in read]
 
 
 def copied(value: Any) -> Any:

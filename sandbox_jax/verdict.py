@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sandbox_jax.bellman import optimal_q_values
+from sandbox_jax.stationary import stationary_law
 from sandbox_jax.learners.base import Learner
 from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
 from sandbox_jax.operators import (
@@ -18,8 +20,6 @@ from sandbox_jax.operators import (
     as_float,
     boltzmann_policy,
     normalised,
-    optimal_q_values,
-    stationary_law,
 )
 from sandbox_jax.rollout.environment import Environment
 from sandbox_jax.window import Window
@@ -120,7 +120,7 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
     kernel, rewards = environment.estimated_game(seen)
     q_values = optimal_q_values(kernel, rewards, environment.discount)
     response = boltzmann_policy(q_values, learner.inverse_temperature)
-    settled = _settled(kernel, response, means.mean_field, seen.visits.sum(-1))
+    settled = stationary_law(kernel, response, means.mean_field, lost_share(seen.visits.sum(-1))).law
 
     movement = window.movement()
     visit_gap = _distance(means.mean_field, visits)
@@ -165,19 +165,3 @@ def judge(environment: Environment, learner: Learner, window: Window, finished: 
 
 def _distance(first: Array, second: Array) -> Array:
     return jnp.abs(first - second).sum(-1)
-
-
-def _settled(kernel: Kernel, policy: Array, mean_field: Array, visits: Array) -> Array:
-    """Where a population [S] ends up under a policy. In a large game, half steps let periodic chains settle."""
-    if len(mean_field) <= MOST_MATRIX_STATES:
-        return stationary_law(kernel.chain(policy), mean_field, lost_share(visits))
-
-    def step(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        mass, _, steps = loop
-        moved = (mass + kernel.push(mass[:, None] * policy)) / 2
-        return moved, _distance(moved, mass), steps + 1
-
-    def moving(loop: tuple[Array, Array, Array]) -> Array:
-        return (loop[1] > 1e-6) & (loop[2] < _MOST_POPULATION_STEPS)
-
-    return lax.while_loop(moving, step, (mean_field, as_float(1), jnp.int32(0)))[0]

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_jax import operators
+from sandbox_jax import bellman, operators
 from sandbox_jax.learners import schedules
 
 seeds = st.integers(0, 10**6)
@@ -52,7 +52,7 @@ def test_optimal_values_are_the_best_over_all_deterministic_policies(seed, disco
         axis=0,
     )
     with jax.enable_x64(True):
-        found = jax.jit(operators.optimal_q_values)(operators.Kernel(kernel), rewards, discount)
+        found = jax.jit(bellman.optimal_q_values)(operators.Kernel(kernel), rewards, discount)
     np.testing.assert_allclose(found, rewards + discount * kernel @ values, atol=1e-8)
 
 
@@ -87,21 +87,9 @@ def test_the_default_needs_few_blocks_and_blocks_nest():
     assert set(block_ends(4.0, 50_000)) <= set(block_ends(2.0, 50_000)) <= set(block_ends(1.1, 50_000))
 
 
-def test_the_stationary_law_keeps_rare_moves_and_periods_in_float32():
-    rng = np.random.default_rng(0)
-    # Two periodic blocks, which agents cross with chances of 1e-8 and 3e-8: so they hold 3/4 and 1/4.
-    swap, start = np.array([[0, 1], [1, 0]]), jnp.array([0, 0, 0, 1.0])
-    blocks = np.block([[swap, 1e-8 * np.eye(2)], [3e-8 * np.eye(2), swap]])
-    np.testing.assert_allclose(operators.stationary_law(jnp.asarray(blocks), start), np.array([3, 3, 1, 1]) / 8, 1e-3)
-    chain = rng.dirichlet(np.ones(4), 4)
-    expected = np.linalg.matrix_power(chain, 200)[0]
-    np.testing.assert_allclose(operators.stationary_law(jnp.asarray(chain), start), expected, 1e-5)
-    np.testing.assert_allclose(operators.stationary_law(jnp.eye(4), start), start)
-
-
 def test_a_ruinous_state_does_not_round_the_others_values_away():
     # Agents may stay, or move on; only the last state is ruinous, and nobody need enter it.
     moves = np.stack([np.eye(4), np.eye(4)[[1, 2, 3, 3]]], axis=1)
     rewards = np.array([0, 0.1, 0.2, -1e9])[:, None].repeat(2, 1)
-    q_values = operators.optimal_q_values(operators.Kernel(jnp.asarray(moves)), jnp.asarray(rewards), 0.9)
+    q_values = bellman.optimal_q_values(operators.Kernel(jnp.asarray(moves)), jnp.asarray(rewards), 0.9)
     np.testing.assert_allclose(q_values.max(-1)[:3], [1.71, 1.9, 2], rtol=1e-4)

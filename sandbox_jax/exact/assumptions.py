@@ -157,4 +157,4 @@ def _growth(game: TabularGame, inverse_temperature: float, equilibrium: np.ndarr
 def _jacobian(game: TabularGame, inverse_temperature: Array, equilibrium: Array) -> Array:
     equations = Equations.of(in_working_precision(game), inverse_temperature)
     x = equations.point(normalised(equilibrium))
-    return linear.matrix_of(jax.linearize(equations.gap, x)[1], x, game)
+    return linear.matrix_of(jax.linearize(equations.gap, x)[1], x, linear.table_entries(game))

@@ -5,6 +5,7 @@ the same number (see `Equations.gap`). At τ = 0 there is one root, so the curve
 cannot leave the simplex. It therefore goes on to τ = ∞, whatever plain iteration would do.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sandbox_jax.exact.equations import Equations
-from sandbox_jax.exact.linear import inverse_of
+from sandbox_jax.exact.linear import inverse_of, matrix_of
 from sandbox_jax.operators import as_float, select
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 0.1, 2.0
@@ -40,9 +41,10 @@ class _Correction(NamedTuple):
     rounds: Array
 
 
-def follow(equations: Equations, anchor: Array, most_steps: Array) -> Array:
-    """The point x [2S] near an equilibrium where the curve from `anchor` [S] ends, or where it was left."""
-    eps = float(jnp.finfo(anchor.dtype).eps)
+@functools.partial(jax.jit, static_argnames="entries")
+def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int) -> Array:
+    """The mean field [S] near an equilibrium where the curve from `anchor` [S] ends, or where it was left."""
+    eps = equations.rounding
     end = jnp.log1p(equations.sharpness) - 0.55 * jnp.log(eps)
     tolerance = jnp.maximum(eps**0.4 / (1 + equations.sharpness), eps**0.7)
     start = jnp.append(equations.point(anchor), 0)
@@ -62,9 +64,7 @@ def follow(equations: Equations, anchor: Array, most_steps: Array) -> Array:
 
         def correct(last: _Correction) -> _Correction:
             value, slope = jax.linearize(gap, last.y)
-            inverse, orientation = inverse_of(
-                lambda dy: jnp.append(slope(dy), (trace.tangent * dy).sum()), guess, equations.game
-            )
+            inverse, orientation = inverse_of(jnp.vstack([matrix_of(slope, guess, entries), trace.tangent]))
             move, tangent = jax.vmap(inverse)(jnp.stack([jnp.append(value, 0), forward]))
             change = jnp.linalg.norm(move)
             shrinking = first | (change < 0.7 * last.change)
@@ -90,4 +90,4 @@ def follow(equations: Equations, anchor: Array, most_steps: Array) -> Array:
         return _Trace(*kept, stride, trace.steps + 1)
 
     trace = _Trace(start, forward, as_float(0), as_float(_FIRST_STRIDE), jnp.int32(0))
-    return lax.while_loop(unfinished, step, trace).y[:-1]
+    return lax.while_loop(unfinished, step, trace).y[: len(anchor)]

@@ -1,20 +1,24 @@
 """The Boltzmann equilibrium as a root of 2S equations, and a family of easier games that leads to it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from sandbox_jax.bellman import optimal_q_values
+from sandbox_jax.exact.control import namespace
 from sandbox_jax.game import TabularGame
-from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, normalised, optimal_q_values
+from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, in_working_precision, normalised
 
 
 class Equations(NamedTuple):
     """The unknown is x = (μ, h) [2S], where h holds the values of the rewards (R − offset) / scale.
 
-    V = h + mean(h) / (1 − ρ), so h stays of order 1 for any reward scale and for ρ near 1.
+    V = h + mean(h) / (1 − ρ), so h stays of order 1 for any reward scale and for ρ near 1. The game's own
+    functions run in the precision of its numbers, and all else in the current one, which `solve` makes float64.
     """
 
     game: TabularGame
@@ -26,10 +30,19 @@ class Equations(NamedTuple):
     def of(cls, game: TabularGame, inverse_temperature: Array) -> "Equations":
         # A ramp, since a reward that depends on μ alone is flat at the uniform one.
         ramp = normalised(as_float(jnp.arange(game.num_states)) + game.num_states / 2)
-        rewards = lax.stop_gradient(game.rewards(ramp))
+        rewards = lax.stop_gradient(read(game, game.rewards, ramp))
         offset = rewards.max()
         scale = offset - jnp.where(game.allowed, rewards, offset).min()
-        return cls(game, inverse_temperature, offset, jnp.where(scale > 0, scale, 1))
+        return cls(game, as_float(inverse_temperature), offset, jnp.where(scale > 0, scale, 1))
+
+    @property
+    def discount(self) -> Array:
+        return as_float(self.game.discount)
+
+    @property
+    def rounding(self) -> float:
+        """The relative rounding of the game's tables."""
+        return float(jnp.finfo(self.game.initial_distribution.dtype).eps)
 
     @property
     def sharpness(self) -> Array:
@@ -39,28 +52,28 @@ class Equations(NamedTuple):
     def tables(self, mean_field: Array) -> tuple[Kernel, Array]:
         # A trial point may leave the simplex, where the game is not defined.
         seen = normalised(jnp.maximum(mean_field, 0))
-        rewards = jnp.where(self.game.allowed, self.game.rewards(seen), 0)
-        return self.game.kernel(seen), jnp.where(self.game.allowed, (rewards - self.offset) / self.scale, -jnp.inf)
+        kernel, rewards = read(self.game, lambda seen: (self.game.kernel(seen), self.game.rewards(seen)), seen)
+        rewards = (jnp.where(self.game.allowed, rewards, 0) - self.offset) / self.scale
+        return kernel._replace(weights=normalised(kernel.weights)), jnp.where(self.game.allowed, rewards, -jnp.inf)
 
-    def point(self, mean_field: Array) -> Array:
-        """The x [2S] whose values are optimal at this mean field."""
-        values = optimal_q_values(*self.tables(mean_field), self.game.discount).max(-1)
+    def point(self, mean_field: Array, q_values: Array | None = None) -> Array:
+        """The x [2S] whose values are optimal at this mean field, from its scaled Q [S, A] if that is known."""
+        values = (optimal_q_values(*self.tables(mean_field), self.discount) if q_values is None else q_values).max(-1)
         level = values.mean()
         return jnp.concatenate(
-            [mean_field, values - level + level * (1 - self.game.discount) / (2 - self.game.discount)]
+            [mean_field, values - level + level * (1 - self.discount) / (2 - self.discount)]
         )
 
     def scaled_q_values(self, x: Array) -> tuple[Kernel, Array]:
         mean_field, values = jnp.split(x, 2)
         kernel, rewards = self.tables(mean_field)
-        return kernel, rewards + self.game.discount * kernel.expect(values)
+        return kernel, rewards + self.discount * kernel.expect(values)
 
-    def answer(self, x: Array) -> tuple[Array, Array]:
-        """π and Q [S, A] at x, with Q in the game's own units."""
-        _, scaled = self.scaled_q_values(x)
-        level = (self.offset + self.scale * self.game.discount * jnp.split(x, 2)[1].mean()) / (1 - self.game.discount)
-        q_values = jnp.where(self.game.allowed, self.scale * jnp.where(self.game.allowed, scaled, 0) + level, -jnp.inf)
-        return boltzmann_policy(scaled, self.sharpness), q_values
+    def in_own_units(self, q_values: Any) -> Any:
+        """Q [S, A] for the game's rewards, from Q for the scaled ones."""
+        xp = namespace((self, q_values))
+        allowed, scale, offset, discount = map(xp.asarray, (self.game.allowed, self.scale, self.offset, self.game.discount))
+        return xp.where(allowed, scale * xp.where(allowed, q_values, 0) + offset / (1 - discount.astype(float)), -xp.inf)
 
     def gap(self, x: Array, anchor: ArrayLike = 0.0, restart: ArrayLike = 0.0, ease: Array | None = None) -> Array:
         """The equations [2S]. With the defaults they vanish exactly at an equilibrium.
@@ -85,6 +98,11 @@ class Equations(NamedTuple):
         moved += (1 - mean_field.sum()) / len(mean_field)
         return jnp.concatenate([mean_field - moved + restart * (moved - anchor), values + values.mean() - best])
 
-    def residual(self, x: Array) -> Array:
-        """‖Γ₂(π, μ) − μ‖₁ for the policy at x; ∞ if it is not a number."""
-        return jnp.nan_to_num(jnp.abs(jnp.split(self.gap(x), 2)[0]).sum(), nan=jnp.inf, posinf=jnp.inf)
+
+def read(game: TabularGame, tables: Callable[[Array], Any], mean_field: Array) -> Any:
+    """Tables at a mean field [S], computed in the precision of the game's numbers and returned in the current one."""
+    dtype = game.initial_distribution.dtype
+    seen = mean_field.astype(dtype)
+    with jax.enable_x64(dtype == jnp.float64):
+        found = tables(seen)
+    return in_working_precision(found)

@@ -1,30 +1,40 @@
-"""Linear solves for Newton's method: by LU on small games, and without a matrix on large ones."""
+"""Linear solves for the solver: by a Jacobian's factors on small games, and without a matrix at any size."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
-from jax.scipy.sparse.linalg import gmres
+from jax.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from sandbox_jax.game import TabularGame
+from sandbox_jax.validation import is_traced
 
 Linear = Callable[[Array], Array]
 
-# Past this many states a Jacobian costs more than the products that GMRES needs.
+# Past this many states a Jacobian is never built.
 MOST_DENSE_STATES = 500
 # Columns of a Jacobian are computed together until their tables hold this many entries.
 _BATCH_ENTRIES = 2**20
+MOST_PRODUCTS = 200
 
 
 def is_small(game: TabularGame) -> bool:
     return game.num_states <= MOST_DENSE_STATES
 
 
-def matrix_of(linear: Linear, like: Array, game: TabularGame) -> Array:
-    """The matrix of a linear map on vectors shaped `like`, each product of which builds a game's tables."""
-    entries = jax.eval_shape(game.kernel, game.initial_distribution).weights.size
+def table_entries(game: TabularGame) -> int:
+    """S · A · B, which the cost of a sweep follows."""
+    listed = jax.eval_shape(game.successors)
+    return game.num_states**2 * game.num_actions if listed is None else listed.size
+
+
+def matrix_of(linear: Linear, like: Array, entries: int) -> Array:
+    """The matrix of a linear map on vectors shaped `like`, each product of which builds so many entries."""
     # A batch size that divides the columns spares compiling a second batch for the rest.
     batches = -(-len(like) // max(_BATCH_ENTRIES // entries, 1))
     batch = -(-len(like) // batches)
@@ -32,11 +42,53 @@ def matrix_of(linear: Linear, like: Array, game: TabularGame) -> Array:
     return lax.map(linear, basis, batch_size=batch)[: len(like)].T
 
 
-def inverse_of(linear: Linear, like: Array, game: TabularGame) -> tuple[Linear, Array]:
-    """The inverse of a square linear map, and the sign of its determinant: 1 where that is not known."""
-    if not is_small(game):
-        accuracy = jnp.finfo(like.dtype).eps ** 0.6
-        return lambda b: gmres(linear, b, tol=accuracy, restart=60, maxiter=20)[0], jnp.ones((), like.dtype)
-    factors, pivots = lu_factor(matrix_of(linear, like, game))
-    flips = (pivots != jnp.arange(len(like), dtype=pivots.dtype)) ^ (jnp.diag(factors) < 0)
-    return lambda b: lu_solve((factors, pivots), b), jnp.where(flips, -1, 1).prod().astype(like.dtype)
+def inverse_of(matrix: Array) -> tuple[Linear, Array]:
+    """The inverse of a square matrix as a map, and the sign of its determinant."""
+    factors, pivots = lu_factor(matrix)
+    flips = (pivots != jnp.arange(len(matrix), dtype=pivots.dtype)) ^ (jnp.diag(factors) < 0)
+    return lambda b: lu_solve((factors, pivots), b), jnp.where(flips, -1, 1).prod().astype(matrix.dtype)
+
+
+def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Array, Array]:
+    """x with linear(x) ≈ right, and the share of `right` that it misses, by generalised conjugate residuals.
+
+    These are the iterates of GMRES. JAX's own holds four copies of the map, each of which would be compiled, and
+    does not tell how far it got. Outside a transformation, SciPy's does the work.
+    """
+    if not is_traced((linear, right)):
+        return _by_scipy(linear, right, accuracy)
+    most, scale = min(len(right), MOST_PRODUCTS), jnp.linalg.norm(right)
+
+    def extend(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, left, trial, images, sources, count = loop
+        pair = jnp.stack([linear(trial), trial])
+        # A second pass restores the orthogonality that the first loses to rounding.
+        for _ in range(2):
+            shares = (images * pair[0][None, :]).sum(1)
+            pair -= jnp.stack([shares @ images, shares @ sources])
+        length = jnp.linalg.norm(pair[0])
+        image, source = pair / jnp.where(length > 0, length, 1)
+        step = (image * left).sum()
+        # The last image goes on, as in Walker and Zhou's simpler GMRES, where a residual that stalls would not.
+        rest = left - step * image
+        trial = jnp.where(jnp.linalg.norm(rest) < 0.9 * jnp.linalg.norm(left), rest, image)
+        return x + step * source, rest, trial, images.at[count].set(image), sources.at[count].set(source), count + 1
+
+    def unsolved(loop: tuple[Array, ...]) -> Array:
+        return (jnp.linalg.norm(loop[1]) > accuracy) & (loop[5] < most)
+
+    unit, blank = right / jnp.where(scale > 0, scale, 1), jnp.zeros((most, len(right)), right.dtype)
+    x, left, *_ = lax.while_loop(unsolved, extend, (jnp.zeros_like(right), unit, unit, blank, blank, jnp.int32(0)))
+    return scale * x, jnp.linalg.norm(left)
+
+
+def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
+    size, misses = len(right), [0.0]
+    operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x)), dtype=float)
+    options = {"restart": MOST_PRODUCTS, "maxiter": 1, "callback": misses.append, "callback_type": "pr_norm"}
+    return gmres(operator, right, rtol=float(accuracy), **options)[0], misses[-1]
+
+
+@jax.jit
+def _product(linear: Linear, x: Array) -> Array:
+    return linear(x)

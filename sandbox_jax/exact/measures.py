@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax import operators, validation
+from sandbox_jax import bellman, operators, validation
 from sandbox_jax.game import Game, TabularGame
 from sandbox_jax.game.base import require_game
 from sandbox_jax.operators import as_float
@@ -34,7 +34,7 @@ def _checked_policy(game: Game, policy: Any) -> Array:
 def q_values(game: Game, mean_field: Any) -> Array:
     """Q*_μ [S, A], the optimal values while the mean field [S] stands still."""
     model, mean_field = model_of(game, "Q*"), checked_mean_field(game, mean_field)
-    return operators.optimal_q_values(model.kernel(mean_field), model.rewards(mean_field), model.discount)
+    return bellman.optimal_q_values(model.kernel(mean_field), model.rewards(mean_field), model.discount)
 
 
 def best_response(game: Game, mean_field: Any, inverse_temperature: Any) -> Array:
@@ -58,7 +58,7 @@ def exploitability(game: Game, policy: Any, mean_field: Any) -> Array:
     best = q_values(model, mean_field)
     # V* − V^π is the value of π for the rewards V* − Q*, so no two large values are subtracted.
     regrets = best.max(-1, keepdims=True) - best
-    gains = operators.policy_values(model.kernel(mean_field), regrets, model.discount, _checked_policy(game, policy))
+    gains = bellman.policy_values(model.kernel(mean_field), regrets, model.discount, _checked_policy(game, policy))
     return (mean_field * gains).sum()
 
 

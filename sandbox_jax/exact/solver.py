@@ -1,38 +1,39 @@
 """The exact Boltzmann equilibrium, from the model."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sandbox_jax import validation
-from sandbox_jax.exact import linear
-from sandbox_jax.exact.continuation import follow
+from sandbox_jax.exact import newton
+from sandbox_jax.exact.control import choose, fetched, namespace
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.measures import checked_mean_field, model_of
+from sandbox_jax.exact.response import Problem, Response, hides_a_leak, settled_residual
+from sandbox_jax.exact.search import search
 from sandbox_jax.game import Game, TabularGame
-from sandbox_jax.operators import (
-    MOST_MATRIX_STATES,
-    as_float,
-    boltzmann_policy,
-    in_working_precision,
-    normalised,
-    optimal_q_values,
-    select,
-    stationary_law,
-)
+from sandbox_jax.game.base import SMALLEST_MASS
+from sandbox_jax.validation import is_traced
+from sandbox_jax.opaque import in_float64
+from sandbox_jax.operators import as_float
 
-_MOST_SWEEPS = 2000
-_MOST_NEWTON_STEPS = 25
-# The attempts, each ended by Newton's method: from the point in hand, along the curve in λ, after iterating on,
-# and along the curve from the uniform μ, which keeps clear of the corners where log μ has its floor.
-_DIRECT, _CONTINUATION, _ITERATION, _FROM_UNIFORM = range(4)
-_MOST_DRIFT, _RAREST_DRIFT = 0.01, 1e-9
-# Iteration that has come this near a root is converging, only slowly.
-_NEAR = 1e-3
+# By whether float64 is enabled: the default tolerance, and the most drift.
+_TOLERANCE, _MOST_DRIFT = {False: 1e-4, True: 1e-9}, {False: 1e-3, True: 1e-6}
+
+# What each value of `Equilibrium.cause` means.
+CAUSES = (
+    "Solved.",
+    "Not solved: the game gave a reward that is not finite or a row that is no distribution, or memory ran out.",
+    "Not solved: at this precision, rounding the game's tables decides the answer. Enable float64, take any large "
+    "constant out of the rewards, or lower inverse_temperature. If none helps, the equilibrium may not be isolated.",
+    "Not solved: the population's split depends on moves too rare for the precision of float64, under once in 10¹⁵³ "
+    "steps. Lower inverse_temperature.",
+    "Not solved: no equilibrium was found. Try an initial_mean_field, more max_steps or a lower inverse_temperature. "
+    "A game whose tables jump with μ may have none.",
+)
 
 
 class Equilibrium(NamedTuple):
@@ -43,10 +44,9 @@ class Equilibrium(NamedTuple):
         policy: π = Γ₁(μ) [S, A].
         q_values: Q*_μ [S, A]; −∞ for actions that are not allowed.
         residual: ‖Γ₂(π, μ) − μ‖₁.
-        converged: Whether the residual is within the tolerance, and the drift within 0.01. If not, these are the
-            best found.
-        drift: How far in L1 the population would go in the end under Γ₁(μ), worked out afresh; past 200 states, in
-            one step. It shows what a residual cannot: very rare moves, and values lost to rounding.
+        converged: Whether the residual and the drift are both small enough. If not, these are the best found.
+        drift: The L1 distance from μ to the equilibrium: Newton's next step, and what rounding the tables changes.
+        cause: 0 if converged, or else the reason, which `explain` puts into words.
     """
 
     mean_field: Array
@@ -55,6 +55,11 @@ class Equilibrium(NamedTuple):
     residual: Array
     converged: Array
     drift: Array
+    cause: Array
+
+    def explain(self) -> str:
+        """Whether it is solved, and if not, why and what to change. A batch gets a line for each cause."""
+        return "\n".join(CAUSES[cause] for cause in np.unique(self.cause))
 
 
 def solve(
@@ -65,165 +70,89 @@ def solve(
     tolerance: Any = None,
     max_steps: Any = None,
 ) -> Equilibrium:
-    """A pair with π = Γ₁(μ) and μ = Γ₂(π, μ). Works under `jit` and `vmap`.
+    """A pair with π = Γ₁(μ) and μ = Γ₂(π, μ), where μ is what π makes of p₁. Works under `jit` and `vmap`.
 
-    It tries damped iteration, and if that fails it follows the equilibrium from λ = 0. Where the equilibrium
-    is isolated, μ, π and Q are differentiable in λ and the game's numbers, by the implicit function theorem.
+    Where the equilibrium is isolated, μ, π and Q are differentiable in λ and the game's numbers, by the implicit
+    function theorem.
 
     Args:
         game: A game with tables.
         inverse_temperature: λ.
-        initial_mean_field: [S]. Look for an equilibrium near this one first. By default start from p₁.
-        tolerance: The residual that counts as converged: 1e-9 in float64, 1e-4 in float32.
-        max_steps: The most steps along the curve in λ: 5,000, or 100 past 500 states.
+        initial_mean_field: [S]. Look for an equilibrium near this one first. Closed classes keep their shares of p₁.
+        tolerance: The residual that counts as converged: 1e-9 in float64, 1e-4 in float32. The drift must be within
+            1e-6 and 1e-3, or within this if it is larger.
+        max_steps: The most steps on the way up in λ. By default it follows the size of the game.
     """
-    model = model_of(game, "solve")
-    start, sweeps = model.initial_distribution, _MOST_SWEEPS
-    if initial_mean_field is not None:
-        start = validation.distribution("initial_mean_field", initial_mean_field)
-        start = checked_mean_field(model, start, "initial_mean_field")
-        # Newton's method at once also finds equilibria that repel iteration, but on a large game it is slow.
-        sweeps = 0 if linear.is_small(model) else sweeps
-    if tolerance is None:
-        tolerance = 1e-9 if as_float(0).dtype == jnp.float64 else 1e-4
-    if max_steps is None:
-        max_steps = 5000 if linear.is_small(model) else 100
+    model, guess, is_precise = model_of(game, "solve"), initial_mean_field, jax.enable_x64.value
+    if guess is not None:
+        guess = checked_mean_field(model, validation.distribution("initial_mean_field", guess), "initial_mean_field")
     inverse_temperature = validation.NON_NEGATIVE("inverse_temperature", inverse_temperature)
-    tolerance, max_steps = (
-        validation.POSITIVE("tolerance", tolerance),
-        validation.COUNT("max_steps", max_steps),
-    )
-    equations, x, settled = _begin(model, inverse_temperature, start, sweeps)
-    # Where iteration is seen to have settled, the slow compile of the other methods is spared.
-    if validation.is_traced((equations, x)) or not settled:
-        direct = initial_mean_field is not None or not linear.is_small(model)
-        x = _finish(equations, x, start, direct, tolerance, max_steps)
-    return _equilibrium(equations, x, tolerance)
+    tolerance = validation.POSITIVE("tolerance", _TOLERANCE[is_precise] if tolerance is None else tolerance)
+    max_steps = None if max_steps is None else validation.COUNT("max_steps", max_steps)
+    arguments = (model, inverse_temperature, guess, tolerance, max_steps)
+    # Inside a trace, even a constant is placed as a tracer.
+    arguments = jax.device_put(jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), arguments))
+    if is_traced(arguments):
+        return _solve_traced(*arguments)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        return jax.device_put(_solve(*arguments[:2], *jax.device_get(arguments[2:]))[0])
 
 
 @jax.jit
-def _begin(
-    game: TabularGame, inverse_temperature: Array, start: Array, sweeps: Array
-) -> tuple[Equations, Array, Array]:
-    """The equations, the x [2S] that iteration reaches, and whether that is a root to rounding."""
-    equations = Equations.of(in_working_precision(game), as_float(inverse_temperature))
-    still = lax.stop_gradient(equations)
-    x = _iterate(still, still.point(lax.stop_gradient(as_float(start))), sweeps)
-    return equations, x, _is_rounding(_size(still.gap(x), x))
+def _solve_traced(*arguments: Any) -> Equilibrium:
+    found, travelled, unit = in_float64(_solve)(*lax.stop_gradient(arguments))
+    moving = in_float64(_with_derivatives)(*arguments[:2], found.mean_field, travelled, unit)
+    # The values stay those that were judged.
+    return found._replace(**{name: _with_slope_of(getattr(found, name), each) for name, each in moving.items()})
 
 
-@jax.jit
-def _finish(equations: Equations, x: Array, anchor: Array, direct: Array, tolerance: Array, max_steps: Array) -> Array:
-    """A root, with the derivatives that the implicit function theorem gives it."""
-    still, x, anchor = lax.stop_gradient((equations, x, as_float(anchor)))
-    # From a point on a cycle Newton's method lands anywhere, such as on an epidemic that never starts.
-    first = jnp.where(direct | (_size(still.gap(x), x) < _NEAR), _DIRECT, _CONTINUATION)
-    found = _search(still, x, anchor, first.astype(jnp.int32), tolerance, max_steps)
-    return lax.custom_root(equations.gap, found, lambda _, x: x, functools.partial(_solve_linearised, still.game))
+@jax.custom_jvp
+def _with_slope_of(value: Array, _: Array) -> Array:
+    return value
 
 
-@jax.jit
-def _equilibrium(equations: Equations, x: Array, tolerance: Array) -> Equilibrium:
-    residual = lax.stop_gradient(equations.residual(x))
-    mean_field = jnp.split(x, 2)[0]
-    # Rounding can leave an empty state just below 0.
-    mean_field -= lax.stop_gradient(jnp.minimum(mean_field, 0))
-    drift = _drift(*lax.stop_gradient((equations.game, equations.inverse_temperature, mean_field)))
-    return Equilibrium(
-        mean_field, *equations.answer(x), residual, (residual <= tolerance) & (drift <= _MOST_DRIFT), drift
-    )
+_with_slope_of.defjvp(lambda values, changes: (_with_slope_of(*values), changes[1]))
 
 
-def _drift(game: TabularGame, inverse_temperature: Array, mean_field: Array) -> Array:
-    kernel, rewards = game.kernel(mean_field), game.rewards(mean_field)
-    policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
-    if game.num_states > MOST_MATRIX_STATES:
-        return jnp.abs(kernel.push(mean_field[:, None] * policy) - mean_field).sum()
-    # The rounding left of an epidemic that has ended, and the floor under μ, must not count as a slow leak.
-    kernel = game.kernel(jnp.where(mean_field > 100 * jnp.finfo(mean_field.dtype).eps, mean_field, 0))
-    return jnp.abs(stationary_law(kernel.chain(policy), mean_field, _RAREST_DRIFT) - mean_field).sum()
+def _solve(
+    game: TabularGame, inverse_temperature: Array, guess: Any, tolerance: Any, max_steps: Any
+) -> tuple[Equilibrium, Any, Any]:
+    """The answer in the precision of the game's numbers; and where iteration went and the unit, for derivatives."""
+    xp = namespace(game)
+    limit = xp.maximum(tolerance, _MOST_DRIFT[game.initial_distribution.dtype == jnp.float64])
+    problem, found = search(game, inverse_temperature, guess, tolerance, limit, max_steps)
+    response, drift = found.response, found.drift + found.blur
+    may_leak = xp is jnp or response.roots.sum() > 1
+    leaks = fetched(hides_a_leak(problem, response)) if may_leak else np.False_
+    if xp is jnp or (drift <= limit and response.residual > tolerance):
+        # Where F is steep, the tables' rounding keeps μ from F(μ). That is as near the root, and is stationary.
+        residual, moved = fetched(settled_residual(problem, response)), xp.abs(response.law - response.mean_field).sum()
+        is_better = (response.residual > tolerance) & (residual <= tolerance) & (drift + moved <= limit)
+        settled = response._replace(mean_field=response.law, residual=residual)
+        response, drift = choose(is_better, (settled, drift + moved), (response, drift))
+    converged = (response.residual <= tolerance) & (drift <= limit) & ~leaks
+    is_blurred = (found.blur > found.drift / 10) | (drift <= problem.equations.rounding**0.5)
+    cause = xp.select([converged, xp.isnan(response.law).any(), leaks, is_blurred], [0, 1, 3, 2], 4)
+    # The game cannot tell shares under its floor apart, and F gives them to full accuracy.
+    mean_field = xp.where(converged & (response.law < SMALLEST_MASS), response.law, response.mean_field)
+    residual, drift = (xp.where(xp.isnan(each), xp.inf, each) for each in (response.residual, drift))
+    tables = _tables(problem, response._replace(mean_field=mean_field))
+    answer = Equilibrium(**tables, residual=residual, converged=converged, drift=drift, cause=cause)
+    return _narrowed(problem, (answer, problem.travelled, found.unit))
 
 
-def _solve_linearised(game: TabularGame, slope: Callable[[Array], Array], b: Array) -> Array:
-    def by_inverse(linear_map: Callable[[Array], Array], b: Array) -> Array:
-        return linear.inverse_of(linear_map, b, game)[0](b)
-
-    return lax.custom_linear_solve(slope, b, by_inverse, by_inverse)
-
-
-def _search(
-    equations: Equations, origin: Array, anchor: Array, first: Array, tolerance: Array, max_steps: Array
-) -> Array:
-    """The best x [2S] from the attempts. Skipped ones get 0 steps: a `cond` would run them under `vmap`."""
-
-    def unsolved(loop: tuple[Array, Array, Array]) -> Array:
-        attempt, _, residual = loop
-        return (attempt <= _FROM_UNIFORM) & (residual > tolerance)
-
-    def try_next(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        attempt, best, least = loop
-        live = unsolved(loop)
-        iterated = _iterate(equations, origin, jnp.where(live & (attempt == _ITERATION), _MOST_SWEEPS, 0))
-        follows = (attempt == _CONTINUATION) | ((attempt == _FROM_UNIFORM) & (jnp.ptp(anchor) > 0))
-        start = jnp.where(attempt == _FROM_UNIFORM, 1 / len(anchor), anchor)
-        followed = follow(equations, start, jnp.where(live & follows, max_steps, 0))
-        x = _newton(equations, jnp.where(follows, followed, iterated), live)
-        x = equations.point(normalised(jnp.maximum(jnp.split(x, 2)[0], 0)))
-        residual = equations.residual(x)
-        return attempt + 1, *select(residual < least, (x, residual), (best, least))
-
-    return lax.while_loop(unsolved, try_next, (first, origin, as_float(jnp.inf)))[1]
+def _with_derivatives(
+    game: TabularGame, inverse_temperature: Array, mean_field: Array, travelled: Array, unit: Array
+) -> dict[str, Array]:
+    problem = Problem(Equations.of(game, inverse_temperature), as_float(travelled))
+    return _narrowed(problem, _tables(problem, newton.differentiable(problem, as_float(mean_field), as_float(unit))))
 
 
-def _size(gap: Array, x: Array) -> Array:
-    """The size of the equations at x, each half relative to its own unknowns."""
-    mass, values = jnp.linalg.norm(x.reshape(2, -1), axis=1)
-    return jnp.linalg.norm(jnp.linalg.norm(gap.reshape(2, -1), axis=1) / jnp.stack([mass, 1 + values]))
+def _tables(problem: Problem, response: Response) -> dict[str, Array]:
+    q_values = problem.equations.in_own_units(response.q_values)
+    return {"mean_field": response.mean_field, "policy": response.policy, "q_values": q_values}
 
 
-def _is_rounding(size: Array) -> Array:
-    return size <= 4 * jnp.finfo(size.dtype).eps
-
-
-def _iterate(equations: Equations, x: Array, most_sweeps: Array) -> Array:
-    """Half steps of Γ₂ and of value iteration. Halving lets periodic chains settle."""
-
-    def unsettled(loop: tuple[Array, Array, Array]) -> Array:
-        _, size, sweeps = loop
-        return ~_is_rounding(size) & (sweeps < most_sweeps)
-
-    def sweep(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, _, sweeps = loop
-        gap = equations.gap(x)
-        return x - gap / 2, _size(gap, x), sweeps + 1
-
-    return lax.while_loop(unsettled, sweep, (x, as_float(jnp.inf), jnp.int32(0)))[0]
-
-
-def _newton(equations: Equations, x: Array, live: Array) -> Array:
-    """Newton's method with backtracking, until it gains nothing more."""
-    # A few restarts at the present μ keep the system regular where the chain has several closed classes.
-    restart = float(jnp.finfo(x.dtype).eps) ** 0.7
-
-    def size(x: Array) -> Array:
-        return _size(equations.gap(x), x)
-
-    def step(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        x, before, _, steps = loop
-        value, slope = jax.linearize(lambda trial: equations.gap(trial, jnp.split(x, 2)[0], restart), x)
-        move = linear.inverse_of(slope, x, equations.game)[0](value)
-
-        def halve(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-            return trial[0] / 2, size(x - trial[0] / 2 * move)
-
-        share, after = lax.while_loop(
-            lambda trial: ~(trial[1] < before) & (trial[0] > 1e-3), halve, (as_float(2), as_float(jnp.inf))
-        )
-        gained = after < before
-        return *select(gained, (x - share * move, after), (x, before)), gained, steps + 1
-
-    def unsettled(loop: tuple[Array, Array, Array, Array]) -> Array:
-        _, size, gained, steps = loop
-        return gained & ~_is_rounding(size) & (steps < _MOST_NEWTON_STEPS)
-
-    return lax.while_loop(unsettled, step, (x, size(x), live, jnp.int32(0)))[0]
+def _narrowed(problem: Problem, tree: Any) -> Any:
+    kinds = {"f": problem.equations.game.initial_distribution.dtype, "i": jnp.int32, "b": bool}
+    return jax.tree.map(lambda leaf: leaf.astype(kinds[leaf.dtype.kind]), tree)

@@ -14,6 +14,7 @@ from sandbox_jax.game.base import Game, Params
 from sandbox_jax.game.labels import Labels, LabelsLike, make_labels
 from sandbox_jax.operators import Kernel, as_float, normalised
 from sandbox_jax.snapshot import Snapshot
+from sandbox_jax.tracing import reads_first_argument
 
 
 class TabularGame(Game):
@@ -38,12 +39,13 @@ class TabularGame(Game):
         rewards = as_float(self.reward_function(*self.arguments(mean_field)))
         return jnp.where(self.allowed, jnp.where(jnp.isfinite(rewards), rewards, jnp.nan), -jnp.inf)
 
+    def closed_moves(self, mean_field: Array) -> Array:
+        """[S, A, B], the moves that have no chance at a mean field [S] that is taken as it is, with no floor."""
+        return as_float(self.transition_function(mean_field, self.arguments(mean_field)[1])) == 0
+
     def kernel_depends_on_mean_field(self) -> bool:
         """False only if the transition function never touches μ."""
-        program = jax.make_jaxpr(lambda mean_field: self.transition_function(mean_field, self.params))(
-            as_float(self.initial_distribution)
-        ).jaxpr
-        return any(read is program.invars[0] for equation in program.eqns for read in equation.invars)
+        return reads_first_argument(self.transition_function, as_float(self.initial_distribution), self.params)
 
     def _rows(self, mean_field: Array) -> Array:
         return as_float(self.transition_function(*self.arguments(mean_field)))

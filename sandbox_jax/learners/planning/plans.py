@@ -4,23 +4,20 @@ Linear solves are corrections to the last round's answer, so an inexact solve is
 only the correction.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
 from jax.scipy.sparse.linalg import gmres
 
+from sandbox_jax.bellman import relative_solve
 from sandbox_jax.learners.doubt import lost_share
-from sandbox_jax.operators import MOST_MATRIX_STATES, Kernel, normalised, stationary_law
+from sandbox_jax.operators import MOST_MATRIX_STATES, Kernel, normalised
+from sandbox_jax.stationary import stationary_law
 
 # A few iterations mend inexact solves. But news of a far reward may travel only one state in each.
 _MOST_REFINEMENTS, _MOST_POLICY_ITERATIONS = 8, 200
 # In units of λQ.
 _LOGIT_ACCURACY, _CLEAR_GAIN = 1e-4, 0.01
-# Restarting this rarely from the path's visits keeps an iterative solve regular where the estimate has several laws.
-_RESTART = 1e-5
 
 
 def best_q_values(
@@ -31,7 +28,7 @@ def best_q_values(
     Returns Q [S, A] less a constant, and that constant. Kept apart, a large one cannot round Q's differences.
     """
     top = rewards.max()
-    rewards, states, ones = rewards - top, jnp.arange(len(values)), jnp.ones_like(values)
+    rewards, states = rewards - top, jnp.arange(len(values))
 
     def backup(values: Array) -> tuple[Array, Array]:
         q_values = rewards + discount * kernel.expect(values)
@@ -48,7 +45,7 @@ def best_q_values(
         values, q_values, gap, _, iterations = loop
         best = (states, q_values.argmax(-1))
         greedy = jax.tree.map(lambda table: table[best][:, None], kernel)
-        values += _solve(greedy, discount * ones[:, None], gap - gap.mean(), ones, ones / len(ones), transposed=False)
+        values += _relative_values(greedy, discount, gap - gap.mean())
         q_values, gap = backup(values)
         switched = inverse_temperature * (q_values.max(-1) - q_values[best]).max() > _CLEAR_GAIN
         return values, q_values, gap, switched, iterations + 1
@@ -64,34 +61,16 @@ def way_to_stationary(kernel: Kernel, policy: Array, visits: Array, mean_field: 
 
     Agents in a state that the counts [S] hardly show are put back where the path goes.
     """
-    if len(visits) <= MOST_MATRIX_STATES:
-        return stationary_law(kernel.chain(policy), normalised(visits), lost_share(visits)) - mean_field
-    lost = jnp.maximum(lost_share(visits), _RESTART)
-    kept, restart = policy * (1 - lost[:, None]), normalised(visits)
-    imbalance = kernel.push(mean_field[:, None] * kept) + (lost * mean_field).sum() * restart - mean_field
-    way = _solve(kernel, kept, imbalance, restart, 1 - lost, transposed=True)
-    return way - way.sum() * mean_field
+    return stationary_law(kernel, policy, normalised(visits), lost_share(visits)).law - mean_field
 
 
-def _solve(kernel: Kernel, policy: Array, right: Array, column: Array, row: Array, *, transposed: bool) -> Array:
-    """x [S] with (I − P + column rowᵀ) x = right, where P is the policy's chain or its transpose.
-
-    The term of rank one stands in for the direction that I − P loses, or nearly does.
-    """
-    solve = functools.partial(_solve_one, transposed=transposed)
-    # On the CPU, JAX spreads a batch of factorisations over the pool that it runs on, and waits for them there.
-    # Once a sweep has every thread of the pool waiting so, it hangs.
-    return lax.platform_dependent(kernel, policy, right, column, row, cpu=sequential_vmap(solve), default=solve)
-
-
-def _solve_one(kernel: Kernel, policy: Array, right: Array, column: Array, row: Array, *, transposed: bool) -> Array:
-    if len(right) <= MOST_MATRIX_STATES and not transposed:
-        matrix = jnp.eye(len(right)) - kernel.chain(policy) + column[:, None] * row[None, :]
-        return jnp.linalg.solve(matrix, right)
+def _relative_values(greedy: Kernel, discount: Array, right: Array) -> Array:
+    """`relative_solve` with a policy's chain; on a large game roughly, and without a matrix."""
+    if len(right) <= MOST_MATRIX_STATES:
+        return relative_solve(greedy.chain(jnp.full((len(right), 1), discount)), right)
 
     def product(x: Array) -> Array:
-        moved = kernel.push(x[:, None] * policy) if transposed else (policy * kernel.expect(x)).sum(-1)
-        return x - moved + column * (row * x).sum()
+        return x - discount * greedy.expect(x)[:, 0] + x.mean()
 
     scale = jnp.maximum(jnp.abs(right).max(), jnp.finfo(right.dtype).tiny)
     return scale * gmres(product, right / scale, tol=1e-2, restart=20, maxiter=3, solve_method="incremental")[0]

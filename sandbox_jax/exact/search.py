@@ -1,0 +1,131 @@
+"""The order in which `solve` tries its methods. All of it runs in float64."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sandbox_jax.exact import linear, newton
+from sandbox_jax.exact.continuation import follow
+from sandbox_jax.exact.control import choose, fetched, namespace, repeat
+from sandbox_jax.exact.equations import Equations
+from sandbox_jax.exact.response import Problem, Response
+from sandbox_jax.game import TabularGame
+from sandbox_jax.operators import as_float, normalised
+from sandbox_jax.patience import Patience
+
+# Budgets count entries of the tables, so that the same game gets the same answer on every machine.
+_SWEEP_WORK, _SWEEP_WORK_PER_PAIR, _FEWEST_SWEEPS, _MOST_SWEEPS = 6_000_000, 15, 50, 2000
+_CURVE_WORK, _FEWEST_CURVE_STEPS, _MOST_CURVE_STEPS = 1e9, 200, 5000
+_MOST_RUNGS = 20
+# Iteration that has come this near a root is converging, only slowly.
+_NEAR = 1e-3
+
+
+class Found(NamedTuple):
+    """The best response so far, with the fields of its search that `newton.Search` and `newton.Point` describe."""
+
+    response: Response
+    drift: Any
+    blur: Any
+    unit: Any
+
+
+class _Attempt(NamedTuple):
+    """Newton's method from `start` [S], or from the end of `curve_steps` along the curve from there."""
+
+    is_wanted: Any
+    start: Any
+    curve_steps: Any = 0
+    rungs: Any = 0
+    unit: Any = newton.LOGARITHMIC
+
+
+def search(
+    game: TabularGame, inverse_temperature: Array, guess: Any, tolerance: Any, limit: Any, max_steps: Any
+) -> tuple[Problem, Found]:
+    """The first attempt whose residual is within `tolerance` and drift within `limit`; or else the nearest."""
+    patience, xp = Patience(f"Solving {game.name}"), namespace((game, inverse_temperature))
+    with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
+        entries, size = linear.table_entries(game), 2 * game.num_states
+    curve_steps = min(int(_CURVE_WORK / (size * entries + size**3 / 30)), _MOST_CURVE_STEPS)
+    has_curve = linear.is_small(game) and curve_steps >= _FEWEST_CURVE_STEPS
+    steps = (curve_steps if has_curve else _MOST_RUNGS) if max_steps is None else max_steps
+
+    equations = Equations(game, *_units(game, inverse_temperature))
+    first = normalised(xp.asarray(game.initial_distribution, float))
+    opening = newton.response_to(Problem(equations, first), first)
+    # The more states, the more sweeps one of Newton's steps is worth.
+    sweeps = min(max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS)
+    travelled, is_near = fetched(_iterate(equations, first, opening.q_values, sweeps))
+    problem = Problem(equations, travelled)
+    rows = _attempts(first, travelled, is_near, guess, steps, has_curve)
+    attempts = _Attempt(*(xp.stack(column) for column in zip(*rows, strict=True)))
+
+    def step(state: newton.Search) -> newton.Search:
+        if xp is not jnp:
+            patience.tell(lambda: f"about {state.point.drift:.1e} from an equilibrium at {state.level:.1%} of λ")
+        return newton.step(problem, state)
+
+    def try_next(loop: tuple[Any, Found]) -> tuple[Any, Found]:
+        left, best = loop
+        place = left.argmax()
+        attempt = _Attempt(*(column[place] for column in attempts))
+        start = attempt.start
+        # Under `vmap` this runs for lanes that are done too, so those get no steps.
+        if has_curve and (xp is jnp or attempt.curve_steps):
+            followed = fetched(follow(equations, start, attempt.curve_steps * left.any(), entries))
+            start = xp.where(attempt.curve_steps > 0, followed, start)
+        state = newton.begin(opening, start, attempt.unit, attempt.rungs, left.any())
+        state = repeat(lambda state: state.running, step, state)
+        found = Found(state.point.response, state.point.drift, state.blur, state.unit)
+        best = choose((state.level >= 1) & (found.drift < best.drift), found, best)
+        is_met = (best.drift <= limit) & (best.response.residual <= tolerance)
+        # No attempt comes nearer than the tables' rounding lets it.
+        is_final = is_met | (best.drift <= equations.rounding**0.5) | (best.blur > xp.maximum(best.drift, limit))
+        return left & (xp.arange(len(left)) > place) & ~is_final, best
+
+    none = Found(opening, *map(xp.float64, (xp.inf, 0, newton.LOGARITHMIC)))
+    return problem, repeat(lambda loop: loop[0].any(), try_next, (attempts.is_wanted, none))[1]
+
+
+def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, has_curve: bool) -> list[_Attempt]:
+    rungs, attempts = _MOST_RUNGS if has_curve else steps, []
+    if guess is not None:
+        # Newton's method at once also finds equilibria that repel iteration.
+        attempts += [_Attempt(True, guess, unit=newton.LINEAR), _Attempt(True, guess), _Attempt(has_curve, guess, steps)]
+    if has_curve:
+        # From a point on a cycle Newton's method lands anywhere, such as on an epidemic that never starts. The curve
+        # from the uniform μ keeps clear of the corners, where log μ has its floor.
+        uniform = 0 * first + 1 / len(first)
+        attempts += [_Attempt(is_near, travelled), _Attempt(True, first, steps)]
+        attempts += [_Attempt(first.max() > first.min(), uniform, steps)]
+    return [*attempts, _Attempt(True, travelled, 0, rungs), _Attempt(True, travelled, 0, rungs, newton.LINEAR)]
+
+
+@jax.jit
+def _units(game: TabularGame, inverse_temperature: Array) -> tuple[Array, ...]:
+    return Equations.of(game, inverse_temperature)[1:]
+
+
+@jax.jit
+def _iterate(equations: Equations, mean_field: Array, q_values: Array, most_sweeps: Array) -> tuple[Array, Array]:
+    """Half steps of Γ₂ and of value iteration: where they take μ [S], and whether that is near a root.
+
+    Halving lets periodic chains settle.
+    """
+
+    def sweep(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, _, sweeps = loop
+        gap = equations.gap(x)
+        mass, values = jnp.linalg.norm(x.reshape(2, -1), axis=1)
+        size = jnp.linalg.norm(jnp.linalg.norm(gap.reshape(2, -1), axis=1) / jnp.stack([mass, 1 + values]))
+        return x - gap / 2, size, sweeps + 1
+
+    def unsettled(loop: tuple[Array, Array, Array]) -> Array:
+        return (loop[1] > equations.rounding) & (loop[2] < most_sweeps)
+
+    start = equations.point(mean_field, q_values)
+    x, size, _ = lax.while_loop(unsettled, sweep, (start, as_float(jnp.inf), jnp.int32(0)))
+    return normalised(jnp.maximum(x[: len(mean_field)], 0)), size < _NEAR

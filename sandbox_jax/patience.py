@@ -1,0 +1,24 @@
+"""Word of long work, through the logger `sandbox_jax`. Quick work says nothing."""
+
+import logging
+import time
+from collections.abc import Callable
+
+_SECONDS_BETWEEN_WORDS = 5.0
+_log = logging.getLogger("sandbox_jax")
+
+
+class Patience:
+    """Made when some work begins."""
+
+    def __init__(self, work: str) -> None:
+        self._work, self._began = work, time.monotonic()
+        self._spoke = self._began
+
+    def tell(self, standing: Callable[[], str]) -> None:
+        """Log how the work stands, if nothing has been heard of it for a while."""
+        now = time.monotonic()
+        if now - self._spoke >= _SECONDS_BETWEEN_WORDS:
+            # Python shows no lower level unless it is asked to.
+            _log.warning("%s: %s, after %.0f s.", self._work, standing(), now - self._began)
+            self._spoke = now

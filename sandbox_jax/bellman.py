@@ -33,7 +33,7 @@ def optimal_q_values(kernel: Kernel, rewards: Array, discount: ArrayLike, guess:
 
 def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: Array) -> Array:
     """The solution [S] of V(s) = Σ_a π(a | s) (R(s, a) + ρ Σ_s' P(s' | s, a) V(s'))."""
-    going_on = discount * policy
+    going_on = policy * discount
 
     def gap(values: Array) -> Array:
         return values - (going_on * kernel.expect(values)).sum(-1)
@@ -115,7 +115,7 @@ def _discounted_limit(backup: Callable[[Array], Any], values: Array, discount: A
     # Values are kept relative to a middling state's, and a ruinous state sets no other's accuracy.
     middle = jnp.argsort(values)[len(values) // 2]
 
-    def round_(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def round_(carry: Any) -> Any:
         values, rounds = carry[1] - carry[1][middle], carry[3]
         image, swept, kernel, going_on = backup(values)
         change = image - values

@@ -246,7 +246,7 @@ def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     means = state.window.means()
     q_values = jnp.where(environment.allowed, means.q_values, -jnp.inf)
     finished = (state.episodes_done >= learner.episodes) | learner.finished(state.learner)
-    verdict = judge(environment, learner, state.window, finished)
+    verdict = judge(game, environment, learner, state.window, finished)
     samples = as_float(state.episodes_done) * learner.episode_length
     kept = jax.tree.map(lambda _: None, state)._replace(history=state.history, episodes_done=state.episodes_done)
     return Run(

@@ -4,12 +4,9 @@ import math
 from typing import Any
 
 import jax
-import psutil
 from rich.filesize import decimal
 
-
-def host_bytes() -> int:
-    return psutil.virtual_memory().total
+from sandbox_jax.limits import host_bytes
 
 
 def default_device() -> jax.Device:

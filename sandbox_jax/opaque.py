@@ -30,7 +30,7 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
         with jax.enable_x64(True):
-            outputs = jax.tree.structure(jax.eval_shape(function, *arguments))
+            outputs: Any = jax.tree.structure(jax.eval_shape(function, *arguments))
         return outputs.unflatten(_bind(lambda *flat: jax.tree.leaves(function(*structure.unflatten(flat))), leaves))
 
     return call
@@ -51,7 +51,9 @@ def on_host(function: Callable[..., Any], like: Sequence[Array], *arrays: Any) -
 
     def call(*bits: Array) -> list[np.ndarray]:
         results = function(*(np.asarray(each).view(dtype)[..., 0] for each, dtype in zip(bits, dtypes, strict=True)))
-        return [np.ascontiguousarray(x, kind)[..., None].view(np.uint32) for x, kind in zip(results, kinds, strict=True)]
+        return [
+            np.ascontiguousarray(x, kind)[..., None].view(np.uint32) for x, kind in zip(results, kinds, strict=True)
+        ]
 
     shapes = [jax.eval_shape(as_bits, array) for array in like]
     results = jax.pure_callback(call, shapes, *map(as_bits, arrays), vmap_method="sequential")

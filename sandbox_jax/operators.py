@@ -20,6 +20,8 @@ Tree = TypeVar("Tree")
 # Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
 MOST_MATRIX_STATES = 200
 _SHORT_ROW = 5
+# Past this regret share, a policy is nearer to random play than to a best response.
+_NEARLY_RANDOM = 0.5
 
 
 class Kernel(NamedTuple):
@@ -99,6 +101,25 @@ def boltzmann_policy(q_values: Array, inverse_temperature: ArrayLike) -> Array:
 def policy_mean(policy: Array, table: Array) -> Array:
     """Σ_a π(a | s) x(s, a), where x may be −∞ if π is 0: [S, A] to [S]."""
     return (policy * jnp.where(policy == 0, 0, table)).sum(-1)
+
+
+def regret_share(policy: Any, q_values: Any, weights: Any, xp: Any = jnp) -> Any:
+    """What π gives up against the best actions, as a share of what random play would: 0 at a best response.
+
+    That is Σ_s w(s) (max_a Q − Σ_a π Q), over the same for the uniform policy. Tables are [S, A], and w is [S].
+    """
+    counted = q_values > -xp.inf
+    regrets = xp.where(counted, q_values.max(-1, keepdims=True) - q_values, 0)
+    own, at_random = ((weights[:, None] * each * regrets).sum() for each in (policy, normalised(1.0 * counted)))
+    return own / xp.where(at_random > 0, at_random, 1)
+
+
+def describe_regret(share: float) -> str:
+    """A `regret_share` in words."""
+    words = f"The policy gives up {share:.1%} of what random play would, against a best response (0% at Nash)."
+    return words + (
+        " That is closer to random play: for Nash, raise inverse_temperature." if share > _NEARLY_RANDOM else ""
+    )
 
 
 def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:

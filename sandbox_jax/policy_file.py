@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sandbox_jax import validation
+from sandbox_jax.files import PathLike, write_whole
 from sandbox_jax.game import Game
 from sandbox_jax.game.base import require_game
 from sandbox_jax.game.labels import Labels
 from sandbox_jax.population.playing import checked_policy
-from sandbox_jax.sweeps.store import PathLike, write_whole
 
 FORMAT_VERSION = 1
+_PAIR = ("state", "action")
 _KEYS = ("format_version", "game", "states", "actions", "policy", "q_values")
 
 
@@ -67,6 +68,7 @@ def load_policy(path: PathLike, game: Game) -> SavedPolicy:
 
 
 def _checked(game: Game, policy: Any, q_values: Any) -> SavedPolicy:
+    policy, q_values = game.matched("policy", policy, *_PAIR), game.matched("q_values", q_values, *_PAIR)
     policy = validation.array("policy", policy).astype(float)
     checked_policy(game, policy, len(policy) if policy.ndim else None)
     if q_values is not None:

@@ -2,16 +2,23 @@
 
 import difflib
 import math
+import numbers
 import reprlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 # Rows typed to six digits, or summed in float32, miss 1 by less than this.
 SUM_TOLERANCE = 1e-4
+# However many rounded entries a printed row has, a larger miss is a mistake.
+MOST_ROUNDING = 0.025
+_PRINTED_DECIMALS = (2, 3, 4, 5)
+_WHOLE = (numbers.Integral, np.bool_)
 
 
 def is_traced(tree: Any) -> bool:
@@ -128,8 +135,34 @@ def array(name: str, value: Any) -> Any:
         table = np.array(value)
     except ValueError:
         raise ValueError(f"{name} = {shown(value)} is not allowed: its rows differ in length.") from None
+    if table.dtype == object and table.size and all(map(_is_number, table.flat)):
+        plain = [np.nan if each is pd.NA else each if isinstance(each, _WHOLE) else float(each) for each in table.flat]
+        table = np.array(plain).reshape(table.shape)
     if table.dtype.kind not in "biuf":
         raise ValueError(f"{name} = {shown(value)} is not allowed: it must hold numbers only.")
+    return table
+
+
+def _is_number(entry: Any) -> bool:
+    """Fractions, decimals and the entries of pandas' nullable columns reach NumPy as objects."""
+    return entry is pd.NA or isinstance(entry, numbers.Real | Decimal | np.bool_)
+
+
+def unrounded(table: Any) -> Any:
+    """Probabilities [..., N], with each row scaled to a sum of 1 if it misses that only by its printed decimals."""
+    if is_traced(table) or not table.ndim or table.dtype.kind != "f":
+        return table
+    with np.errstate(invalid="ignore"):
+        sums = table.sum(-1, dtype=float)
+        suspect = (abs(sums - 1) > SUM_TOLERANCE) & (abs(sums - 1) <= MOST_ROUNDING)
+    if not suspect.any():
+        return table
+    table, rows, misses = table.copy(), table[suspect], abs(sums[suspect] - 1)
+    explained = np.zeros(len(rows), bool)
+    for decimals in _PRINTED_DECIMALS:
+        is_printed = (abs(rows - rows.round(decimals)) < 1e-7).all(-1)
+        explained |= is_printed & (misses < np.count_nonzero(rows, axis=-1) * 10.0**-decimals / 2 - 1e-7)
+    table[suspect] = rows / np.where(explained, sums[suspect], 1)[:, None]
     return table
 
 
@@ -151,7 +184,7 @@ def q_table(name: str, value: Any) -> Any:
 
 def distribution(name: str, value: Any) -> Any:
     """An array whose last axis holds probabilities that sum to 1."""
-    table = finite_array(name, value).astype(float)
+    table = unrounded(finite_array(name, value).astype(float))
     if table.ndim == 0:
         raise ValueError(f"{name} = {shown(value)} is not allowed: it must be an array of probabilities.")
     if not is_traced(table):

@@ -54,4 +54,4 @@ def test_classes_and_which_are_closed():
     found = sj.check(sj.tabular_game(kernel, np.zeros((5, 2)), discount=0.5, allowed=allowed), starts=2)
     assert [states.tolist() for states in found.classes] == [[0, 1], [2], [3], [4]]
     assert found.closed == [True, False, True, False]
-    assert "vary by seed" in str(found)
+    assert "end in one closed class" in str(found)

@@ -49,7 +49,7 @@ def test_run_prints_a_table_and_saves_results_and_figures(finished):
     assert "still moving" in outcome.output
     kinds = ("episodes", "mean_field", "within_episode")
     expected = {"error.png"} | {f"{kind}-one_way={flag}.png" for kind in kinds for flag in ("false", "true")}
-    figures = list((folder / "out" / "figures").iterdir())
+    figures = list((folder / "out" / "figures").glob("*.png"))
     assert {figure.name for figure in figures} == expected
     assert all(matplotlib.image.imread(figure).std() > 0.05 for figure in figures)
 

@@ -171,9 +171,10 @@ def simulator(step, **options):
         (lambda: tables(reward=REWARDS.T), r"reward has shape \(2, 3\).* another order"),
         (lambda: tables(reward=np.zeros((3, 1))), r"reward has shape \(3, 1\): it must be \(3, 2\)"),
         (lambda: tables(states=pd.Series(["a", "b", "a"])), "names must differ"),
-        (lambda: tables(reward=np.zeros(3)), r"reward has shape \(3,\)"),
+        (lambda: tables(reward=np.zeros(2)), r"reward has shape \(2,\): it must be \(3,\)"),
         (lambda: tables(reward=[[0, 1], [0]]), "rows differ in length"),
-        (lambda: tables(reward=changed(REWARDS, (1, 1), -np.inf)), "state 1, action 1.* is -inf.* `allowed`"),
+        (lambda: tables(reward=changed(REWARDS, (1, 1), np.inf)), "state 1, action 1.* is inf"),
+        (lambda: tables(reward=changed(REWARDS, 1, -np.inf)), "−∞ leaves state 1 no action"),
         (
             lambda: tables(reward=lambda mu, _: REWARDS + jnp.log(0.9 - mu[2])),
             "nearly all agents in state 2, is nan",

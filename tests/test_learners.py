@@ -15,6 +15,9 @@ from sandbox_jax import report
 from sandbox_jax.cli import app
 from sandbox_jax.config import read_config
 from sandbox_jax.learners import LEARNERS
+from sandbox_jax.operators import PowerLaw
+from sandbox_jax.rollout import choose_backend, environment_of
+from sandbox_jax.rollout.environment import Path
 
 GRID = sj.games.congestion_grid()
 LITERAL = {"episodes": 4, "episode_length": 200, "block_length": 1, "q_step": 0.3}
@@ -75,7 +78,7 @@ def test_a_config_compares_learners(tmp_path):
     assert results["mean_field"].dims == ("learner", "inverse_temperature", "q_step", "seed", "state")
     assert results["learner"].values.tolist() == ["planning_sandbox", odd]
     assert json.loads(results.attrs["learner_settings"])[odd]["episode_length"] == 300
-    assert len(list((tmp_path / "out" / "figures").iterdir())) == 1 + 3 * 4
+    assert len(list((tmp_path / "out" / "figures").glob("*.png"))) == 1 + 3 * 4
 
     row = results.sel(learner=odd, inverse_temperature=2, q_step=0.3, seed=1)
     run = sj.learn(sj.games.sis(), sj.QMIteration(2, 20, 300, q_step=0.3), jax.random.key(1))
@@ -138,3 +141,27 @@ def test_a_users_learner_is_named_by_its_class_and_a_field_without_a_rule_is_exp
 def test_bad_input_is_named(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("backend", ["scan", "auto"])
+def test_paths_of_a_batch_may_stop_at_different_steps(backend):
+    game, uniform = sj.games.sis(), jnp.full(2, 0.5)
+    environment = environment_of(game, choose_backend(backend, game))
+
+    @jax.jit
+    def walk(stops):
+        path = Path(jnp.uint32([0, 1]), *jnp.int32([1, 0, 0]))
+        tally, q_values, policy = environment.empty_tally(), environment.first_q_values(), uniform[None].repeat(2, 0)
+        for stop, step_sizes in zip(stops, (PowerLaw(1.0, 0.6), lambda t: 0.1 + 0 * t), strict=True):
+            path, tally, q_values = environment.walk_q_learning(
+                path, stop, policy, uniform, tally, q_values, step_sizes
+            )
+        return path.state, tally, q_values
+
+    stops = np.int32([[10, 700], [600, 650], [0, 3], [40, 40]])
+    together = jax.vmap(walk)(stops)
+    assert together[1].visits.sum((1, 2)).tolist() == [700, 650, 3, 40]
+    for lane, own in enumerate(stops):
+        jax.tree.map(
+            lambda all_, one, lane=lane: np.testing.assert_allclose(all_[lane], one, 1e-5), together, walk(own)
+        )

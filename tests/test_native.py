@@ -158,7 +158,7 @@ def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
 
 
 @on_cpu
-def test_processes_that_start_together_share_one_build(tmp_path):
+def test_processes_that_start_together_agree_on_the_kernel_and_later_ones_build_none(tmp_path):
     program = (
         "import sandbox_jax as sj; from sandbox_jax.rollout import choose_backend;"
         "print(choose_backend('native', sj.games.sis()).target)"
@@ -168,12 +168,50 @@ def test_processes_that_start_together_share_one_build(tmp_path):
         subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, env=environment) for _ in "abc"
     ]
     (target,) = {process.communicate()[0].decode().strip() for process in started}
-    handler, kernel = sorted((tmp_path / "a cache").iterdir())
-    assert (handler.suffix, f"sandbox_jax_{kernel.stem}") == (".o", target)
+    built = {path: path.stat().st_mtime_ns for path in (tmp_path / "a cache").iterdir()}
+    kernel = build.library(build.cpu_toolchain(), backends.sizes_of(sj.games.sis()), tmp_path / "a cache")
+    assert kernel in built
+    assert f"sandbox_jax_{kernel.stem}".startswith(target)
+    assert {path: path.stat().st_mtime_ns for path in kernel.parent.iterdir()} == built
 
-    sizes, built = backends.sizes_of(sj.games.sis()), kernel.stat().st_mtime_ns
-    assert build.library(build.cpu_toolchain(), sizes, kernel.parent) == kernel
-    assert kernel.stat().st_mtime_ns == built
+
+def stand_in(tmp_path, script):
+    """A compiler that runs a line of shell, and then writes its arguments to its output."""
+    (tmp_path / "compiler.sh").write_text(
+        f'{script}\nfor last; do :; done\n[ "$last" = describe ] || echo "$@" > "$last"'
+    )
+    (tmp_path / "kernel.cc").touch()
+    command = ("sh", str(tmp_path / "compiler.sh"), "-march=native")
+    return build.Toolchain(command, tmp_path / "kernel.cc", ("describe",)), backends.sizes_of(GRID), tmp_path / "cache"
+
+
+def test_a_damaged_kernel_is_named_and_built_again(tmp_path, caplog):
+    arguments = stand_in(tmp_path, "")
+    kernel = build.library(*arguments)
+    kernel.write_bytes(kernel.read_bytes()[:50])
+    assert build.library(*arguments).stat().st_size > 50
+    assert f"'{kernel}' is cut short or damaged" in caplog.text
+    assert not kernel.exists()
+
+
+def test_a_build_that_loses_a_race_replaces_nothing(tmp_path, monkeypatch):
+    arguments, run, winners = stand_in(tmp_path, ""), build._run, []
+
+    def overtaken(command):
+        if "-shared" in command:
+            monkeypatch.undo()
+            winners.append((path := build.library(*arguments), path.stat().st_ino))
+        return run(command)
+
+    monkeypatch.setattr(build, "_run", overtaken)
+    loser, ((winner, inode),) = build.library(*arguments), winners
+    assert loser != winner
+    assert winner.stat().st_ino == inode
+
+
+def test_a_compiler_that_rejects_march_native_builds_without_it(tmp_path):
+    kernel = build.library(*stand_in(tmp_path, 'case "$*" in *-march=native*) echo "error: no" >&2; exit 1;; esac'))
+    assert "-shared" in kernel.read_text()
 
 
 def test_another_compiler_cpu_or_source_gets_another_file(tmp_path):

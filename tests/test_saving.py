@@ -15,6 +15,7 @@ import pytest
 import xarray as xr
 
 import sandbox_jax as sj
+from sandbox_jax import files
 from sandbox_jax.rollout import choose_backend
 from sandbox_jax.sweeps import identity, program, saving, store, workers
 from sandbox_jax.sweeps.grid import make_grid
@@ -62,7 +63,8 @@ def at_write(monkeypatch, action):
     # The kernel's build syncs a file too, and a failed build would leave this whole process on the scan.
     choose_backend("auto", GAME)
     counter, sync = itertools.count(), os.fsync
-    monkeypatch.setattr(store.os, "fsync", lambda descriptor: (action(next(counter)), sync(descriptor)))
+    monkeypatch.setattr(files, "sync_folder", lambda folder: None)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: (action(next(counter)), sync(descriptor)))
 
 
 @pytest.mark.parametrize("learner", [SHORT, sj.PlanningSandbox(episodes=6, episode_length=300)], ids=lambda x: x.name)
@@ -237,7 +239,7 @@ def test_a_users_own_files_stay_and_a_dropped_sweeps_figures_do_not(tmp_path, sa
         path.parent.mkdir()
         path.write_text("mine")
     run(tmp_path)
-    (tmp_path / "figures" / "error.png").touch()
+    files.write_own(tmp_path / "figures" / "error.png", b"drawn")
     run(tmp_path, overwrite=True)
     assert [path.read_text() for path in own] == ["mine"] * 3
     assert not (tmp_path / "figures" / "error.png").exists()

@@ -71,12 +71,15 @@ def test_gradients_match_exact_differences(precise, copies):
 
 @both_precisions
 def test_every_entry_keeps_its_relative_accuracy(precise):
+    """In float32, agents who stay for 10¹⁸ steps count as staying for good, so smaller shares are lost."""
     with jax.enable_x64(precise):
         law = jax.jit(lambda chain, start: stationary_law(Kernel(chain[:, None]), jnp.ones((SIZE, 1)), start).law)
         for seed in range(200, 260):
             chain, start = rational.hard_chain(seed)
             exact = rational.limit(chain, start).astype(float)
-            np.testing.assert_allclose(law(chain, start), exact, 1e-12 if precise else 1e-5, 1e-30, err_msg=str(seed))
+            np.testing.assert_allclose(
+                law(chain, start), exact, *((1e-12, 0) if precise else (1e-5, 1e-17)), err_msg=str(seed)
+            )
 
 
 @pytest.mark.parametrize("shape", ["map", "random"])

@@ -19,6 +19,7 @@ from sandbox_jax.exact.solver import Equilibrium, solve
 from sandbox_jax.game import Game, TabularGame
 from sandbox_jax.learners import Learner, Sandbox
 from sandbox_jax.operators import Kernel, in_working_precision, normalised
+from sandbox_jax.patience import Patience
 
 # Equilibria this close in L1 count as one.
 _SAME = 5e-3
@@ -80,7 +81,10 @@ def _equilibria(
     corners = np.linspace(0, size - 1, min(starts // 2, size)).round().astype(int)
     trials = [0.99 * (np.arange(size) == corner) + 0.01 / size for corner in corners]
     trials += list(rng.dirichlet(np.ones(size), starts - len(trials)))
-    attempts = [jax.device_get(solve(game, inverse_temperature, initial_mean_field=start)) for start in (None, *trials)]
+    attempts, patience = list[Equilibrium](), Patience(f"Checking {game.name}")
+    for start in (None, *trials):
+        patience.tell(lambda: f"solved from {len(attempts)} of {starts + 1} starts")
+        attempts.append(jax.device_get(solve(game, inverse_temperature, initial_mean_field=start)))
     found: list[Equilibrium] = []
     for attempt in attempts:
         if attempt.converged and all(abs(attempt.mean_field - other.mean_field).sum() > _SAME for other in found):

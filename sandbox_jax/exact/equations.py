@@ -60,9 +60,7 @@ class Equations(NamedTuple):
         """The x [2S] whose values are optimal at this mean field, from its scaled Q [S, A] if that is known."""
         values = (optimal_q_values(*self.tables(mean_field), self.discount) if q_values is None else q_values).max(-1)
         level = values.mean()
-        return jnp.concatenate(
-            [mean_field, values - level + level * (1 - self.discount) / (2 - self.discount)]
-        )
+        return jnp.concatenate([mean_field, values - level + level * (1 - self.discount) / (2 - self.discount)])
 
     def scaled_q_values(self, x: Array) -> tuple[Kernel, Array]:
         mean_field, values = jnp.split(x, 2)
@@ -72,8 +70,12 @@ class Equations(NamedTuple):
     def in_own_units(self, q_values: Any) -> Any:
         """Q [S, A] for the game's rewards, from Q for the scaled ones."""
         xp = namespace((self, q_values))
-        allowed, scale, offset, discount = map(xp.asarray, (self.game.allowed, self.scale, self.offset, self.game.discount))
-        return xp.where(allowed, scale * xp.where(allowed, q_values, 0) + offset / (1 - discount.astype(float)), -xp.inf)
+        allowed, scale, offset, discount = map(
+            xp.asarray, (self.game.allowed, self.scale, self.offset, self.game.discount)
+        )
+        return xp.where(
+            allowed, scale * xp.where(allowed, q_values, 0) + offset / (1 - discount.astype(float)), -xp.inf
+        )
 
     def gap(self, x: Array, anchor: ArrayLike = 0.0, restart: ArrayLike = 0.0, ease: Array | None = None) -> Array:
         """The equations [2S]. With the defaults they vanish exactly at an equilibrium.

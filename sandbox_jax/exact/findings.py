@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
-from sandbox_jax.exact.solver import Equilibrium
+from sandbox_jax.exact.solver import CAUSES, Equilibrium
 from sandbox_jax.game import Game
 from sandbox_jax.learners import Learner, Sandbox
+from sandbox_jax.operators import describe_regret
 
 # A mean field this close in L1 to its limit counts as mixed.
 MIXED = 0.02
@@ -55,6 +56,7 @@ class Assumptions:
         findings = [
             self._classes(),
             self._equilibria(),
+            (f"Regret: {describe_regret(float(self.equilibria[0].regret_share))}", ""),
             self._contraction(),
             self._mixing(),
         ]
@@ -82,7 +84,7 @@ class Assumptions:
         shown = "; ".join(map(self._listed, closed[:_MOST_LISTED])) + ("; ..." if len(closed) > _MOST_LISTED else "")
         return (
             f"{finding} Closed: {shown}.",
-            "each path to end in one closed class, so that results vary by seed",
+            "each path to end in one closed class, and its run not to converge if agents live in another",
         )
 
     def _listed(self, states: np.ndarray) -> str:
@@ -92,7 +94,8 @@ class Assumptions:
     def _equilibria(self) -> tuple[str, str]:
         if not self.solved:
             best = self.equilibria[0]
-            finding = f"Equilibria: none found; the best had residual {best.residual:.1e} and drift {best.drift:.1e}."
+            finding = f"Equilibria: none found; the best had residual {best.residual:.1e} and drift {best.drift:.1e}. "
+            finding += CAUSES[int(best.cause)]
             return finding, "no exact answer to measure runs against"
         finding = f"Equilibria: {len(self.equilibria)} found from {self.starts} starts"
         if len(self.equilibria) == 1:

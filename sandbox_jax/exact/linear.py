@@ -59,7 +59,7 @@ def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Arr
         return _by_scipy(linear, right, accuracy)
     most, scale = min(len(right), MOST_PRODUCTS), jnp.linalg.norm(right)
 
-    def extend(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+    def extend(loop: Any) -> Any:
         x, left, trial, images, sources, count = loop
         pair = jnp.stack([linear(trial), trial])
         # A second pass restores the orthogonality that the first loses to rounding.

@@ -23,11 +23,12 @@ def model_of(game: Game, purpose: str) -> TabularGame:
 
 
 def checked_mean_field(game: Game, mean_field: Any, name: str = "mean_field") -> Array:
+    mean_field = game.matched(name, mean_field, "state")
     return as_float(validation.shaped(name, validation.array(name, mean_field), (game.num_states,), "state"))
 
 
 def _checked_policy(game: Game, policy: Any) -> Array:
-    shape = (game.num_states, game.num_actions)
+    shape, policy = (game.num_states, game.num_actions), game.matched("policy", policy, "state", "action")
     return as_float(validation.shaped("policy", validation.array("policy", policy), shape, "state, action"))
 
 
@@ -59,7 +60,8 @@ def exploitability(game: Game, policy: Any, mean_field: Any) -> Array:
     # V* − V^π is the value of π for the rewards V* − Q*, so no two large values are subtracted.
     regrets = best.max(-1, keepdims=True) - best
     gains = bellman.policy_values(model.kernel(mean_field), regrets, model.discount, _checked_policy(game, policy))
-    return (mean_field * gains).sum()
+    # Rounding may leave a gain of 0 just below it.
+    return jnp.maximum((mean_field * gains).sum(), 0)
 
 
 def mean_field_error(mean_field: Any, exact: Any) -> Array:

@@ -149,7 +149,7 @@ def differentiable(problem: Problem, mean_field: Array, unit: Array) -> Response
             left = jnp.linalg.norm(loop[1])
             return (left > accuracy * jnp.linalg.norm(right)) & (left < loop[2] / 2) & (loop[3] < _MOST_STEPS)
 
-        x, left, *_ = lax.while_loop(is_rough, refine, (jnp.zeros_like(right), right, as_float(jnp.inf), 0))
+        x, left, *_ = lax.while_loop(is_rough, refine, (jnp.zeros_like(right), right, as_float(jnp.inf), jnp.int32(0)))
         return jnp.where(jnp.linalg.norm(left) <= _ACCURACY * jnp.linalg.norm(right), x, jnp.nan)
 
     def gap(z: Array) -> Array:

@@ -13,7 +13,6 @@ from jax.typing import ArrayLike
 
 from sandbox_jax.bellman import optimal_q_values
 from sandbox_jax.exact.equations import Equations, read
-from sandbox_jax.game.base import SMALLEST_MASS
 from sandbox_jax.operators import Kernel, boltzmann_policy, normalised
 from sandbox_jax.stationary import stationary_law
 
@@ -76,12 +75,7 @@ class Problem(NamedTuple):
         """
         game = self.equations.game
         start = normalised(game.initial_distribution.astype(mean_field.dtype))
-        with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
-            is_fixed = not game.kernel_depends_on_mean_field()
-        if is_fixed:
-            return kernel, start, jnp.bool_(False)
-        bare = lax.stop_gradient(jnp.where(mean_field > SMALLEST_MASS, mean_field, 0))
-        dry = read(game, game.closed_moves, bare) & (kernel.weights > 0)
+        dry = read(game, game.dry_moves, mean_field) & (kernel.weights > 0)
         kernel = kernel._replace(weights=jnp.where(dry, 0, kernel.weights))
         return kernel, jnp.where(dry.any(), self.travelled, start), dry.any()
 

@@ -57,7 +57,9 @@ def search(
     first = normalised(xp.asarray(game.initial_distribution, float))
     opening = newton.response_to(Problem(equations, first), first)
     # The more states, the more sweeps one of Newton's steps is worth.
-    sweeps = min(max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS)
+    sweeps = min(
+        max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS
+    )
     travelled, is_near = fetched(_iterate(equations, first, opening.q_values, sweeps))
     problem = Problem(equations, travelled)
     rows = _attempts(first, travelled, is_near, guess, steps, has_curve)
@@ -94,7 +96,11 @@ def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, 
     rungs, attempts = _MOST_RUNGS if has_curve else steps, []
     if guess is not None:
         # Newton's method at once also finds equilibria that repel iteration.
-        attempts += [_Attempt(True, guess, unit=newton.LINEAR), _Attempt(True, guess), _Attempt(has_curve, guess, steps)]
+        attempts += [
+            _Attempt(True, guess, unit=newton.LINEAR),
+            _Attempt(True, guess),
+            _Attempt(has_curve, guess, steps),
+        ]
     if has_curve:
         # From a point on a cycle Newton's method lands anywhere, such as on an epidemic that never starts. The curve
         # from the uniform μ keeps clear of the corners, where log μ has its floor.

@@ -16,14 +16,15 @@ from sandbox_jax.exact.response import Problem, Response, hides_a_leak, settled_
 from sandbox_jax.exact.search import search
 from sandbox_jax.game import Game, TabularGame
 from sandbox_jax.game.base import SMALLEST_MASS
-from sandbox_jax.validation import is_traced
 from sandbox_jax.opaque import in_float64
-from sandbox_jax.operators import as_float
+from sandbox_jax.operators import as_float, describe_regret, regret_share
+from sandbox_jax.validation import is_traced
 
 # By whether float64 is enabled: the default tolerance, and the most drift.
 _TOLERANCE, _MOST_DRIFT = {False: 1e-4, True: 1e-9}, {False: 1e-3, True: 1e-6}
 
-# What each value of `Equilibrium.cause` means.
+# The values of `Equilibrium.cause`, and what each means.
+SOLVED, NOT_FINITE, ROUNDING, RARE_MOVES, NOT_FOUND = range(5)
 CAUSES = (
     "Solved.",
     "Not solved: the game gave a reward that is not finite or a row that is no distribution, or memory ran out.",
@@ -47,6 +48,7 @@ class Equilibrium(NamedTuple):
         converged: Whether the residual and the drift are both small enough. If not, these are the best found.
         drift: The L1 distance from μ to the equilibrium: Newton's next step, and what rounding the tables changes.
         cause: 0 if converged, or else the reason, which `explain` puts into words.
+        regret_share: What π gives up against a best response, as a share of what random play would. 0 at Nash.
     """
 
     mean_field: Array
@@ -56,10 +58,12 @@ class Equilibrium(NamedTuple):
     converged: Array
     drift: Array
     cause: Array
+    regret_share: Array
 
     def explain(self) -> str:
-        """Whether it is solved, and if not, why and what to change. A batch gets a line for each cause."""
-        return "\n".join(CAUSES[cause] for cause in np.unique(self.cause))
+        """Whether it is solved, and if not, why and what to change. A batch gets each cause, and its median regret."""
+        causes = [CAUSES[cause] for cause in np.unique(self.cause)]
+        return "\n".join([*causes, describe_regret(float(np.median(self.regret_share)))])
 
 
 def solve(
@@ -85,7 +89,8 @@ def solve(
     """
     model, guess, is_precise = model_of(game, "solve"), initial_mean_field, jax.enable_x64.value
     if guess is not None:
-        guess = checked_mean_field(model, validation.distribution("initial_mean_field", guess), "initial_mean_field")
+        guess = validation.distribution("initial_mean_field", model.matched("initial_mean_field", guess, "state"))
+        guess = checked_mean_field(model, guess, "initial_mean_field")
     inverse_temperature = validation.NON_NEGATIVE("inverse_temperature", inverse_temperature)
     tolerance = validation.POSITIVE("tolerance", _TOLERANCE[is_precise] if tolerance is None else tolerance)
     max_steps = None if max_steps is None else validation.COUNT("max_steps", max_steps)
@@ -132,12 +137,16 @@ def _solve(
         response, drift = choose(is_better, (settled, drift + moved), (response, drift))
     converged = (response.residual <= tolerance) & (drift <= limit) & ~leaks
     is_blurred = (found.blur > found.drift / 10) | (drift <= problem.equations.rounding**0.5)
-    cause = xp.select([converged, xp.isnan(response.law).any(), leaks, is_blurred], [0, 1, 3, 2], 4)
+    signs = {SOLVED: converged, NOT_FINITE: xp.isnan(response.law).any(), RARE_MOVES: leaks, ROUNDING: is_blurred}
+    cause = xp.select(list(signs.values()), list(signs), NOT_FOUND)
     # The game cannot tell shares under its floor apart, and F gives them to full accuracy.
     mean_field = xp.where(converged & (response.law < SMALLEST_MASS), response.law, response.mean_field)
     residual, drift = (xp.where(xp.isnan(each), xp.inf, each) for each in (response.residual, drift))
     tables = _tables(problem, response._replace(mean_field=mean_field))
-    answer = Equilibrium(**tables, residual=residual, converged=converged, drift=drift, cause=cause)
+    regret = regret_share(response.policy, response.q_values, mean_field, xp)
+    answer = Equilibrium(
+        **tables, residual=residual, converged=converged, drift=drift, cause=cause, regret_share=regret
+    )
     return _narrowed(problem, (answer, problem.travelled, found.unit))
 
 

@@ -13,9 +13,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from sandbox_jax import memory, validation
+from sandbox_jax.game import matching
 from sandbox_jax.game.labels import Labels
+from sandbox_jax.game.matching import ACTION, SLOT, STATE
 from sandbox_jax.game.recipe import Recipe, mended
-from sandbox_jax.operators import as_float, in_working_precision
+from sandbox_jax.operators import Kernel, as_float, in_working_precision
 from sandbox_jax.snapshot import Snapshot, explained, snapshot
 
 Params = Mapping[str, Any]
@@ -97,6 +99,7 @@ class Game(eqx.Module):
             return mended(np.asarray(value).tolist(), self.build_arguments[name])
         old = self.settings[name]
         if np.ndim(old):
+            value = matching.matched_param(name, value, matching.known_labels(self.states, self.actions))
             return validation.shaped(name, validation.finite_array(name, value), old.shape, "as before")
         default = validation.FLAG if isinstance(old, bool) else validation.REAL
         return dict(self.rules, discount=validation.DISCOUNT).get(name, default)(name, value)
@@ -115,10 +118,16 @@ class Game(eqx.Module):
         if not validation.is_traced(self):
             with jax.ensure_compile_time_eval():
                 self._check_successors()
-                placed = jax.device_put(self)
+                game = self._with_forbidden_actions()
+                placed = jax.device_put(game)
                 for where, mean_field in self._probes():
                     placed._check_values(where, as_float(mean_field))
+                return game
         return self
+
+    def matched(self, name: str, table: Any, *roles: str) -> Any:
+        """A pandas or xarray table, put in the order of this game's states and actions."""
+        return matching.matched(name, table, roles, matching.known_labels(self.states, self.actions))
 
     def successors(self) -> Array | None:
         """The states [S, A, B] that each pair can lead to; None if the game lists none."""
@@ -130,6 +139,16 @@ class Game(eqx.Module):
     def arguments(self, mean_field: Array) -> tuple[Array, Params]:
         """The mean field and the params as the game's functions get them."""
         return jnp.maximum(as_float(mean_field), SMALLEST_MASS), in_working_precision(self.params)
+
+    @abc.abstractmethod
+    def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
+        """A kernel and rewards [S, A] at a mean field [S]: the tables, or at least so many trial steps of each pair.
+
+        Learners never get these.
+        """
+
+    def _with_forbidden_actions(self) -> Self:
+        return self
 
     @abc.abstractmethod
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
@@ -214,11 +233,15 @@ def common_fields(
     initial_distribution: Any,
     allowed: Any,
     successors: Any,
+    known: matching.Known,
 ) -> dict[str, Any]:
     """The fields of `Game` but its name, checked, with their defaults."""
     require_fit(states.size, actions.size, states.size if successors is None else 1)
     rules = rules or {}
-    params = checked_params(params, rules)
+    allowed = matching.matched("allowed", allowed, (STATE, ACTION), known)
+    successors = matching.matched("successors", successors, (STATE, ACTION, SLOT), known)
+    initial_distribution = matching.matched("initial_distribution", initial_distribution, (STATE,), known)
+    params = checked_params(params, rules, known)
     shape = (states.size, actions.size)
     if initial_distribution is None:
         initial_distribution = np.full(states.size, 1 / states.size)
@@ -228,8 +251,7 @@ def common_fields(
     if not validation.is_traced(allowed):
         if not np.isin(allowed, (0, 1)).all():
             raise ValueError(f"allowed = {validation.shown(allowed)} must hold only true and false.")
-        for state in np.flatnonzero(~allowed.any(-1))[:1]:
-            raise ValueError(f"allowed leaves state {states.describe(state)} no action: it needs at least one.")
+        require_actions("allowed", allowed, states)
     return {
         "discount": validation.DISCOUNT("discount", discount),
         "params": params,
@@ -244,7 +266,14 @@ def common_fields(
     }
 
 
-def checked_params(params: Params | None, rules: Mapping[str, validation.Rule]) -> dict[str, Any]:
+def require_actions(cause: str, allowed: np.ndarray, states: Labels) -> None:
+    for state in np.flatnonzero(~allowed.any(-1))[:1]:
+        raise ValueError(f"{cause} leaves state {states.describe(state)} no action: it needs at least one.")
+
+
+def checked_params(
+    params: Params | None, rules: Mapping[str, validation.Rule], known: matching.Known
+) -> dict[str, Any]:
     params = {} if params is None else params
     if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
         raise ValueError(f"params = {validation.shown(params)} must be a dict from names to numbers or arrays.")
@@ -254,7 +283,7 @@ def checked_params(params: Params | None, rules: Mapping[str, validation.Rule]) 
     def checked(key: str, value: Any) -> Any:
         if key in rules:
             return rules[key](key, value)
-        table = validation.finite_array(key, value)
+        table = validation.finite_array(key, matching.matched_param(key, value, known))
         if table.ndim:
             return table
         return (validation.FLAG if table.dtype == bool else validation.REAL)(key, table)

@@ -1,5 +1,6 @@
 """Games that can only be sampled: the paper's own setting."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,11 +13,14 @@ from sandbox_jax import validation
 from sandbox_jax.game import base
 from sandbox_jax.game.base import Game, Params
 from sandbox_jax.game.labels import LabelsLike, make_labels
-from sandbox_jax.operators import as_float
+from sandbox_jax.game.matching import known_labels
+from sandbox_jax.operators import Kernel, as_float
 from sandbox_jax.snapshot import Snapshot, explained, snapshot
 
 # At each mean field the checks take about this many steps, and at least one from each state and action.
 _TRIAL_STEPS = 20_000
+# A sketch of a small game takes this many steps in all for each trial that is asked for.
+_SKETCH_STEPS = 1000
 _CALL = "key, state, action, mean_field, params) and returns (next_state, reward"
 
 
@@ -46,6 +50,12 @@ class SimulatedGame(Game):
         next_state, reward = self.step(key, state, action, mean_field)
         slot, listed = self.slot(successors, state, action, next_state)
         return slot, jnp.where(listed & jnp.isfinite(reward), reward, jnp.nan)
+
+    def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
+        next_states, rewards, *_ = _trials(self, mean_field, _SKETCH_STEPS * trials, trials)
+        arrivals = jnp.clip(next_states.astype(jnp.int32), 0, self.num_states - 1)
+        kernel = Kernel(jnp.full_like(rewards, 1 / rewards.shape[-1]), arrivals)
+        return kernel, jnp.where(self.allowed, rewards.mean(-1), -jnp.inf)
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         def first_step(game: SimulatedGame) -> tuple[Array, Array]:
@@ -79,10 +89,10 @@ def some_key() -> Array:
     return jax.random.key(0, impl="threefry2x32")
 
 
-@jax.jit
-def _trials(game: SimulatedGame, mean_field: Array) -> tuple[Array, ...]:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _trials(game: SimulatedGame, mean_field: Array, steps: int = _TRIAL_STEPS, fewest: int = 1) -> tuple[Array, ...]:
     """Next states and rewards [S, A, trials], and which of each are faults."""
-    shape = (*game.allowed.shape, max(_TRIAL_STEPS // game.allowed.size, 1))
+    shape = (*game.allowed.shape, max(steps // game.allowed.size, fewest))
     states, actions, _ = jnp.indices(shape, jnp.int32).reshape(3, -1)
     successors = game.successors()
 
@@ -131,8 +141,9 @@ def simulated_game(
     if state_labels is None or action_labels is None:
         key = "states" if state_labels is None else "actions"
         raise ValueError(f"num_{key} is missing: a simulator cannot tell it, so give num_{key} or {key}.")
+    known = known_labels(state_labels, action_labels)
     fields = base.common_fields(
-        state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors
+        state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors, known
     )
     arguments = (some_key(), np.int32(0), np.int32(0), np.ones(state_labels.size), fields["params"])
     return SimulatedGame(name=name, step_function=snapshot("step", _CALL, step, *arguments), **fields).checked()

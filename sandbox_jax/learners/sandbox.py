@@ -54,7 +54,7 @@ class Sandbox(Learner):
         literal: Update μ and π at every step, not once for each block of steps. Far slower.
         initial_mean_field: [S]; uniform by default.
         initial_policy: [S, A]; uniform over the allowed actions by default.
-        initial_q_values: [S, A]; 0 by default.
+        initial_q_values: [S, A]; by default 0, or the level of rewards that all lie to one side of 0.
     """
 
     name: ClassVar[str] = "sandbox"
@@ -83,7 +83,9 @@ class Sandbox(Learner):
 
         mean_field = normalised(start("initial_mean_field", jnp.ones(environment.num_states), "state"))
         policy = normalised(jnp.where(allowed, start("initial_policy", allowed, "state, action"), 0))
-        q_values = jnp.where(allowed, start("initial_q_values", jnp.zeros(allowed.shape), "state, action"), -jnp.inf)
+        q_values = jnp.where(
+            allowed, start("initial_q_values", environment.first_q_values(), "state, action"), -jnp.inf
+        )
         return SandboxState(mean_field, policy, q_values, environment.empty_tally(), jnp.int32(0), mean_field, policy)
 
     def advance(
@@ -144,7 +146,7 @@ class Sandbox(Learner):
             size = schedules.block_step_size(size, self.in_episode_decay, path.step + 1, end)
             return normalised((1 - size) * current + size * target)
 
-        # Before any sample, the uniform P̂ and Q = 0 leave a cold start in place. They must not spoil a warm one.
+        # Before any sample, the uniform P̂ and a flat Q leave a cold start in place. They must not spoil a warm one.
         unsampled = new_episode & (path.episode == 1)
         pushed = jnp.where(unsampled, state.mean_field, environment.estimated_push(state.tally, state.mean_field))
         mean_field = move_toward(pushed, state.mean_field, self.mean_field_step, self.mean_field_decay)

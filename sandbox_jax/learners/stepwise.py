@@ -55,7 +55,7 @@ class _Stepwise(Learner):
 
     def init(self, environment: Environment) -> StepwiseState:
         uniform = normalised(as_float(jnp.ones(environment.num_states)))
-        q_values = jnp.where(environment.allowed, as_float(0), -jnp.inf)
+        q_values = environment.first_q_values()
         estimates = Estimates(uniform, q_values, jnp.int32(-1), as_float(0))
         return StepwiseState(estimates, environment.empty_tally(), uniform, normalised(as_float(environment.allowed)))
 

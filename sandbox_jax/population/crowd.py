@@ -127,7 +127,8 @@ def checked_start(game: Game, initial_distribution: Any) -> Any:
     require_game(game)
     if initial_distribution is None:
         return game.initial_distribution
-    start = validation.distribution("initial_distribution", initial_distribution)
+    start = game.matched("initial_distribution", initial_distribution, "state")
+    start = validation.distribution("initial_distribution", start)
     return validation.shaped("initial_distribution", start, (game.num_states,), "state")
 
 

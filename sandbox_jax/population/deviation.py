@@ -12,8 +12,8 @@ from jax import Array, lax
 from scipy.special import stdtrit
 
 from sandbox_jax import validation
-from sandbox_jax.game import Game
 from sandbox_jax.bellman import optimal_q_values, policy_values
+from sandbox_jax.game import Game
 from sandbox_jax.operators import Kernel, as_float, in_working_precision, normalised
 from sandbox_jax.population.crowd import Crowd, checked_start, crowd_of, require_room
 from sandbox_jax.population.playing import checked_policy

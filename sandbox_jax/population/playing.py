@@ -56,7 +56,9 @@ def checked_policy(game: Game, policy: Any, agents: int | None) -> Any:
     """A policy [S, A] that keeps to the allowed actions; or, if the agents are counted, one for each."""
     if hasattr(policy, "policy"):
         raise ValueError(f"policy is a {type(policy).__name__}: pass its `.policy`.")
-    policy = shared_or_own("policy", validation.array("policy", policy), game, agents)
+    policy = shared_or_own(
+        "policy", validation.array("policy", game.matched("policy", policy, "state", "action")), game, agents
+    )
     if validation.is_traced((policy, game.allowed)):
         # No message can depend on a traced value, so a fault makes the results NaN.
         kept = jnp.where(jnp.broadcast_to(game.allowed, policy.shape), policy, 0).sum(-1)

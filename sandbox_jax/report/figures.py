@@ -1,5 +1,6 @@
 """Figures of a sweep's results. Lines are medians over seeds, and bands hold the middle 80% of them."""
 
+import io
 import re
 import textwrap
 from pathlib import Path
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
+from sandbox_jax import files
 from sandbox_jax.report.distribution import draw_mean_field
 from sandbox_jax.report.plots import plot_error
 from sandbox_jax.report.settings import best_settings, label, one_setting, spread, tidy
@@ -22,7 +24,7 @@ _MOST_ENTRIES = 700
 
 
 def save_figures(results: xr.Dataset, folder: str | Path) -> list[Path]:
-    """Write each figure that the results hold the data for, in place of earlier ones. Returns the files."""
+    """Write each figure that the results hold the data for, in place of those it wrote before. Returns the files."""
     results = tidy(results)
     figures = {"error": error_figure(results)}
     for place, setting in enumerate(best_settings(results, _MOST_SETTINGS_DRAWN), 1):
@@ -36,14 +38,15 @@ def save_figures(results: xr.Dataset, folder: str | Path) -> list[Path]:
         figures[f"episodes{suffix}"] = episodes_figure(setting)
         if "history_step_q_values" in results:
             figures[f"within_episode{suffix}"] = within_episode_figure(setting)
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    for pattern in FIGURE_PATTERNS:
-        for stale in folder.glob(pattern):
-            stale.unlink()
-    for name, figure in figures.items():
-        figure.savefig(folder / f"{name}.png", dpi=130)
-    return [folder / f"{name}.png" for name in figures]
+    folder = Path(folder).expanduser()
+    written = [files.write_own(folder / f"{name}.png", png_of(figure, 130)) for name, figure in figures.items()]
+    files.remove_own(folder, FIGURE_PATTERNS, keep=written)
+    return written
+
+
+def png_of(figure: Figure, dpi: int) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, metadata={"Software": None})
+    return png.getvalue()
 
 
 def within_episode_figure(setting: xr.Dataset) -> Figure:

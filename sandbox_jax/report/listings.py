@@ -11,7 +11,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from sandbox_jax.exact.solver import CAUSES
 from sandbox_jax.games import CATALOGUE
+from sandbox_jax.operators import describe_regret
 from sandbox_jax.report.settings import label
 
 _MOST_STATES = 30
@@ -36,11 +38,13 @@ def print_catalogue(console: Console) -> None:
 def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
     """One setting of `solve_grid`: its residual, then μ and π state by state."""
     outcome = "solved" if equilibrium["converged"] else "NOT solved, so this is only the best attempt"
+    cause = "" if equilibrium["converged"] else f"{CAUSES[int(equilibrium['cause'])]}\n"
     title = ", ".join(filter(None, (equilibrium.attrs["game"], label(equilibrium))))
     console.print(
         Text(
             f"{title}: {outcome}. Residual {float(equilibrium['residual']):.1e}, "
-            f"drift {float(equilibrium['drift']):.1e}, exploitability {float(equilibrium['exploitability']):.4g}."
+            f"drift {float(equilibrium['drift']):.1e}, exploitability {float(equilibrium['exploitability']):.4g}.\n"
+            f"{cause}{describe_regret(float(equilibrium['regret_share']))}"
         )
     )
     states, actions = _names(equilibrium, "state"), _names(equilibrium, "action")

@@ -1,7 +1,6 @@
 """The report: one HTML page that needs nothing beside it, and a CSV of the runs."""
 
 import base64
-import io
 import itertools
 import json
 import math
@@ -13,10 +12,12 @@ import jinja2
 import xarray as xr
 from matplotlib.figure import Figure
 
+from sandbox_jax import files
+from sandbox_jax.operators import describe_regret
 from sandbox_jax.report import plots
-from sandbox_jax.report.figures import mean_field_figure
+from sandbox_jax.report.figures import mean_field_figure, png_of
 from sandbox_jax.report.ranking import failures, ranking, runs_table
-from sandbox_jax.report.settings import at_place, label, parameters, score_title, shown, tidy
+from sandbox_jax.report.settings import at_place, label, parameters, score_title, share_text, shown, tidy
 from sandbox_jax.sweeps import store
 from sandbox_jax.verdict import REASONS
 
@@ -26,7 +27,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_report(results: xr.Dataset, folder: str | Path) -> Path:
-    """Write report.html and runs.csv in a folder, and return the page's path."""
+    """Write report.html and runs.csv in a folder, and return the page's path. Files of the user's stay."""
     results = tidy(results)
     folder, table = Path(folder).expanduser(), runs_table(results)
     if "learner" in table:
@@ -34,13 +35,11 @@ def write_report(results: xr.Dataset, folder: str | Path) -> Path:
             f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text for text in table["learner"]
         ]
     # The mark at the start makes spreadsheets read UTF-8.
-    store.write_whole(folder / store.TABLE_FILE, lambda file: table.to_csv(file, index=False, encoding="utf-8-sig"))
-    page = _page(results).encode()
-    store.write_whole(folder / store.REPORT_FILE, lambda file: file.write(page))
-    return folder / store.REPORT_FILE
+    listed = files.write_own(folder / store.TABLE_FILE, table.to_csv(index=False).encode("utf-8-sig"))
+    return files.write_own(folder / store.REPORT_FILE, _page(results, listed.name).encode())
 
 
-def _page(results: xr.Dataset) -> str:
+def _page(results: xr.Dataset, table_file: str) -> str:
     ranked, failed = ranking(results), dict(failures(results))
     best, finished = ranked.iloc[0], int(results["finished"].sum())
     ranks = {place: rank for rank, place in enumerate(ranked.index, 1)}
@@ -48,9 +47,11 @@ def _page(results: xr.Dataset) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sandbox_jax.report", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters |= {"score": _score, "shown": shown, "count": "{:,.0f}".format}
+    environment.filters |= {"score": _score, "shown": shown, "count": "{:,.0f}".format, "share": share_text}
     return environment.get_template("page.html").render(
         attrs=results.attrs,
+        table_file=table_file,
+        regret=_regret(best),
         score=score_title(results),
         measured="mean_field_error" in results,
         settings=len(ranked),
@@ -101,8 +102,12 @@ def _figures(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
 
 
 def _image(figure: Figure) -> str:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=120, metadata={"Software": None})
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(png_of(figure, 120)).decode()}"
+
+
+def _regret(setting: Any) -> str:
+    share = setting.get("regret_share", math.nan)
+    return "" if math.isnan(share) else describe_regret(share)
 
 
 def _score(value: float) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy.stats import binom
 
-from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, tidy
+from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, spread, tidy
 from sandbox_jax.sweeps.variables import RANKING_COLUMNS
 from sandbox_jax.verdict import REASONS
 
@@ -16,7 +16,10 @@ def ranking(results: xr.Dataset) -> pd.DataFrame:
     """A row for each setting, the lowest median score first. The index is the setting's flat place in the grid.
 
     The columns are its parameters; `median`, with `median_low` and `median_high` of a 95% bootstrap interval over
-    the seeds; and the counts `finished` and `converged`. A run that failed counts as infinitely far off.
+    the seeds; the counts `finished` and `converged`; and the median `regret_share`.
+
+    The score is the distance from the equilibrium at the run's own λ, and ∞ for a run that failed. Regret and
+    exploitability would favour whatever plays the greediest, wherever it leaves the population.
     """
     results = tidy(results)
     seeds = results.sizes["seed"]
@@ -29,6 +32,8 @@ def ranking(results: xr.Dataset) -> pd.DataFrame:
     template = results["converged"].isel(seed=0, drop=True)
     columns = {name: results[name].broadcast_like(template).values.ravel() for name in parameters(results)}
     totals = {name: results[name].values.reshape(-1, seeds).sum(1) for name in ("finished", "converged")}
+    if "regret_share" in results:
+        totals["regret_share"] = spread(results["regret_share"].values.reshape(-1, seeds).T)[1]
     table = pd.DataFrame(columns | dict(zip(RANKING_COLUMNS, bounds, strict=True)) | totals)
     return table.sort_values("median", kind="stable")
 

@@ -60,6 +60,10 @@ def spread(values: Any) -> np.ndarray:
         return (np.nanquantile if np.isnan(values).any() else np.quantile)(values, QUANTILES, axis=0)
 
 
+def share_text(share: float) -> str:
+    return "none" if np.isnan(share) else f"{share:.1%}"
+
+
 def score_name(results: xr.Dataset) -> str:
     """The variable that says how good a run is: its true error, or without a model its own residual."""
     return "mean_field_error" if "mean_field_error" in results else "response_gap"

@@ -9,12 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.report.settings import best_settings, grid_keys, label, spread, tidy
+from sandbox_jax.report.settings import best_settings, grid_keys, label, share_text, spread, tidy
 from sandbox_jax.verdict import REASONS
 
 _MOST_ROWS = 20
-# Of two medians with their ranges, and the count of converged runs.
-_NUMBERS_WIDTH = 60
+# Of two medians with their ranges, the regret, and the count of converged runs.
+_NUMBERS_WIDTH = 64
 _WITH_MODEL = {"mean_field_error": "mean field error", "weighted_policy_error": "policy error"}
 _WITHOUT_MODEL = {"response_gap": "mean field residual", "policy_gap": "policy residual"}
 
@@ -28,21 +28,27 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
     columns = columns | ({"error_bar": "error bar"} if "error_bar" in results else {})
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("setting", overflow="fold")
-    for heading in (*columns.values(), "converged"):
+    for heading in (*columns.values(), "regret", "converged"):
         table.add_column(heading, justify="right")
     settings = best_settings(results, _MOST_ROWS)
     widest = max(len(line) for setting in settings for line in [*label(setting, "\n").split("\n"), "setting"])
     gap = " " if widest + _NUMBERS_WIDTH + 11 * ("error_bar" in results) <= console.width else "\n"
-    for setting in settings:
+    regrets = [spread(each["regret_share"].values)[1] if "regret_share" in each else math.nan for each in settings]
+    for setting, regret in zip(settings, regrets, strict=True):
         table.add_row(
             Text(label(setting, "\n") or results.attrs["game"]),
             *(_median(setting[name].values, "" if name == "error_bar" else gap) for name in columns),
+            share_text(regret),
             f"{int(setting['converged'].sum())}/{int(setting['finished'].sum())}",
         )
     console.print(table)
 
     source = "to the exact equilibrium" if measured else "to the best response estimated from each run's own samples"
     lines = [f"L1 distances {source}: the median (10% to 90%) over seeds. The policy's is weighted by state mass."]
+    lines.append(
+        "Regret is what the policy gives up against a best response, as a share of what random play would: "
+        "0% at Nash, and lower as inverse_temperature rises."
+    )
     if (count := math.prod(results.sizes[key] for key in grid_keys(results))) > _MOST_ROWS:
         lines.append(f"These are the best {_MOST_ROWS} of {count:,} settings.")
     if missing := int((~results["finished"]).sum()):

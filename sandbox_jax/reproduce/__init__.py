@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sandbox_jax import validation
+from sandbox_jax import files, validation
 from sandbox_jax.reproduce import agents, limits, overview, rates
 from sandbox_jax.reproduce.claims import Claim, claims_table
 from sandbox_jax.reproduce.lab import Lab
@@ -28,5 +28,5 @@ def run_experiments(out: Path, names: list[str], *, quick: bool, overwrite: bool
             for claim in EXPERIMENTS[name](lab):
                 claims.append(claim._replace(standing="not judged in quick mode") if quick else claim)
                 yield f"  {claim.subject}: {claims[-1].standing}. Paper: {claim.paper}. Measured: {claim.measured}."
-        store.write_whole(folder / CLAIMS_FILE, lambda file: file.write(claims_table(claims).encode()))
-    yield f"Figures: {folder / store.FIGURES_FOLDER}\nClaims: {folder / CLAIMS_FILE}"
+        listed = files.write_own(folder / CLAIMS_FILE, claims_table(claims).encode())
+    yield f"Figures: {folder / store.FIGURES_FOLDER}\nClaims: {listed}"

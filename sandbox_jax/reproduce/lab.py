@@ -10,8 +10,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sandbox_jax import files
 from sandbox_jax.config import Config, read_config
 from sandbox_jax.learners import Learner
+from sandbox_jax.report.figures import png_of
 from sandbox_jax.report.plots import plot_band
 from sandbox_jax.report.settings import spread
 from sandbox_jax.sweeps import store, sweep
@@ -56,8 +58,7 @@ class Lab:
         )
 
     def save(self, name: str, figure: Figure) -> None:
-        path = self._folder / store.FIGURES_FOLDER / f"{name}.png"
-        store.write_whole(path, lambda file: figure.savefig(file, format="png", dpi=90))
+        files.write_own(self._folder / store.FIGURES_FOLDER / f"{name}.png", png_of(figure, 90))
 
 
 def _shortened(learner: Learner) -> Learner:

@@ -1,4 +1,4 @@
-"""All that a learner may know of a game: its sizes, its discount, and samples along one path."""
+"""All that a learner may know of a game: its sizes, its discount, its rewards' level, and samples along one path."""
 
 import abc
 from collections.abc import Callable
@@ -17,7 +17,7 @@ CHUNK = 527
 
 
 class Path(NamedTuple):
-    """Where the agent is. `step` counts the steps taken in this episode, and is shared by a whole batch."""
+    """Where the agent is. `step` counts the steps taken in this episode."""
 
     key: Array
     episode: Array
@@ -78,6 +78,7 @@ class Environment(abc.ABC):
     """
 
     def __init__(self, game: Game) -> None:
+        self._sketch = game.sketch
         self.num_states, self.num_actions = game.num_states, game.num_actions
         self.discount = as_float(game.discount)
         self.allowed = jnp.asarray(game.allowed)
@@ -90,6 +91,15 @@ class Environment(abc.ABC):
 
     def first_state(self, key: Array) -> Array:
         return noise.pick(noise.thresholds(self._initial_distribution), noise.draws(key, 0, 0)[0])
+
+    def first_q_values(self) -> Array:
+        """A start for Q [S, A]: 0, unless all rewards lie to one side of it. Then, the nearest of them for ever.
+
+        From far below the rewards, the first action tried would look best for good.
+        """
+        rewards = self._sketch(as_float(jnp.full(self.num_states, 1 / self.num_states)), 1)[1]
+        level = jnp.clip(0, jnp.where(self.allowed, rewards, jnp.inf).min(), rewards.max())
+        return jnp.where(self.allowed, lax.stop_gradient(level / (1 - self.discount)), -jnp.inf)
 
     def empty_tally(self) -> Tally:
         pairs = (self.num_states, self.num_actions)
@@ -151,7 +161,7 @@ class Environment(abc.ABC):
         """Follow a policy [S, A] up to step `stop`, while the game sees one mean field [S].
 
         The steps are added to `tally`, and handed in order to carry = consume(carry, samples), at most `chunk`
-        at a time. `stop` must be the same for a whole batch: see `lanes.batch_min`.
+        at a time. Paths of a batch that stop at different steps walk one by one: `lanes.batch_min` avoids that.
         """
 
     def walk_q_learning(
@@ -190,7 +200,7 @@ class Environment(abc.ABC):
 
         def take_chunk(loop: tuple[Path, Array, Tree]) -> tuple[Path, Array, Tree]:
             path, counts, carry = loop
-            count = jnp.minimum(stop - path.step, chunk)
+            count = jnp.clip(stop - path.step, 0, chunk)
             steps = path.step + 1 + jnp.arange(chunk + 1, dtype=jnp.int32)
             moves, rewards, counts = sample(path, steps, count, counts)
             path = path._replace(step=path.step + count, state=self._arrival(moves[count - 1]))

@@ -43,8 +43,20 @@ def over_lanes(kernel: Callable[..., Any]) -> Callable[..., Any]:
     """Turn a kernel over lanes into a function of one path, which any `vmap` batches by adding lanes.
 
     The kernel's arguments have a leading axis of L lanes, or of 1 if all lanes share them. Its results have L.
+    Its first argument tells the steps to take, and it is only ever given lanes that share that.
     """
-    merged_call = custom_vmap(jax.jit(kernel))
+
+    def in_step(*arrays: Array) -> Any:
+        if len(arrays[0]) == 1:
+            return kernel(*arrays)
+
+        def alone(lane: Array) -> Any:
+            own = (array if len(array) == 1 else array[lane][None] for array in arrays)
+            return jax.tree.map(lambda result: result[0], kernel(*own))
+
+        return lax.map(alone, jnp.arange(len(arrays[0])))
+
+    merged_call = custom_vmap(jax.jit(in_step))
 
     @merged_call.def_vmap
     def rule(size: int, batched: list[bool], *arrays: Array) -> tuple[Any, Any]:

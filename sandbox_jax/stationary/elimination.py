@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sandbox_jax import memory
+from sandbox_jax import limits
 
 # Past this share of entries, products of dense blocks are the faster.
 _DENSE_SHARE = 0.06
@@ -48,7 +48,7 @@ class Elimination:
         tails = np.tile(np.array([0, 1], moves.dtype), (size, 1))
         while len(states) > 2 * _BLOCK and moves.nnz < _DENSE_SHARE * len(states) ** 2 and not last[states].all():
             moves, tails, states = self._sparse_stage(moves, tails, states, last[states])
-        if 3 * moves.dtype.itemsize * len(states) ** 2 > memory.host_bytes():
+        if 3 * moves.dtype.itemsize * len(states) ** 2 > limits.host_bytes():
             raise MemoryError
         order = np.argsort(last[states], kind="stable")
         matrix, tails, states = moves.toarray()[np.ix_(order, order)], tails[order], states[order]

@@ -58,7 +58,7 @@ def _by_matrix(chain: Array, start: Array) -> Limit:
     # The last row follows the agents from their start. The last column is the time that each move stands for.
     moves = jnp.block([[chain, jnp.ones_like(start)[:, None]], [start[None, :], jnp.zeros((1, 1), start.dtype)]])
 
-    def eliminate(moves: Array, state: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def eliminate(moves: Array, state: Array) -> tuple[Array, Any]:
         onward = jnp.where(places == state, 0, moves[state])
         leaving, time = onward[:size].sum(), onward[size]
         is_root = leaving * longest <= time

@@ -155,7 +155,7 @@ class _Iteration:
 
     @classmethod
     def if_quick(cls, moves: sparse.csr_array, roots: np.ndarray) -> "_Iteration | None":
-        """None unless the times to reach a root are found at once, and are short enough to bound every solve's error."""
+        """None unless the times to reach a root are found at once, and are short enough to bound each solve's error."""
         if len(roots) <= _MOST_FILLED_STATES or np.iscomplexobj(moves):
             return None
         self, right = cls(moves, roots), ~roots * 1.0

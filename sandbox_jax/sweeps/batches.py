@@ -1,6 +1,5 @@
 """Cut the runs of settings that share a program into batches that suit a machine."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from sandbox_jax import driver, memory
 from sandbox_jax.game import SimulatedGame
 from sandbox_jax.history import Record
+from sandbox_jax.limits import core_count
 from sandbox_jax.sweeps.grid import Setting, as_text
 from sandbox_jax.sweeps.program import Batch, Program
 from sandbox_jax.sweeps.rows import Checkpoints
@@ -26,11 +26,6 @@ class Machine(NamedTuple):
     on_cpu: bool
     slots: int
     bytes_per_slot: int
-
-
-def core_count() -> int:
-    """The cores that this process may use, which a cluster's scheduler can restrict."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def local_devices() -> list[jax.Device]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
+from sandbox_jax.files import PathLike
 from sandbox_jax.history import Record
 from sandbox_jax.sweeps import saving, store, variables
 from sandbox_jax.sweeps.batches import Group
@@ -52,7 +53,7 @@ def dry_run(
     learner: Learners,
     seeds: int | Iterable[int] = 1,
     grid: GridLike = None,
-    out: store.PathLike | None = None,
+    out: PathLike | None = None,
     backend: str = "auto",
     *,
     record: Record | None = None,

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax import exact
-from sandbox_jax.exact.linear import is_small
+from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.game import TabularGame
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
@@ -51,9 +51,9 @@ class Equilibria:
 
 
 def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
-    """In the runs' precision; and again in float64 if that falls short on a game small enough to afford it."""
+    """In the runs' precision; and again in float64 if that falls short for want of precision."""
     found = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
-    if jax.enable_x64.value or not is_small(game) or (found.converged and found.drift <= _ROUGH):
+    if jax.enable_x64.value or (found.drift <= _ROUGH if found.converged else found.cause != ROUNDING):
         return found
     # Not every function can be read again in another precision.
     with contextlib.suppress(TypeError, ValueError), jax.enable_x64(True):

@@ -69,6 +69,20 @@ def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]
     return json.loads(json.dumps(found | {"axes": grid.axes, "seeds": grid.seeds}))
 
 
+def record_of(saved: Mapping[str, Any]) -> Record:
+    return Record(**{field.name: saved["values"][f"history.{field.name}"] for field in dataclasses.fields(Record)})
+
+
+def is_whole(saved: Any) -> bool:
+    """Whether what was read has every part of an identity."""
+    try:
+        record_of(saved)
+        left_out(saved, saved)
+        return not differences(saved, saved) and "precision" in saved["values"] and isinstance(saved["programs"], dict)
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError):
+        return False
+
+
 def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """Why the runs of a saved sweep are not those of a new one. Other seeds, values and labels are no reason."""
     found = [

@@ -1,10 +1,15 @@
 """Write a Dataset as netCDF 3 with 64-bit offsets, a little at a time.
 
 SciPy's writer, the one that xarray has without a compiled library, holds two more copies of the data.
+
+A CRC-32 of the whole file follows its last variable, where readers ignore it. A first dimension that no variable uses
+says so. xarray drops both when it saves a copy, which may then be edited freely.
 """
 
+import os
 import struct
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,12 +20,14 @@ MOST_VARIABLE_BYTES = 2**31 - 4
 _TYPES = {"i1": 1, "S1": 2, "i4": 4, "f4": 5, "f8": 6}
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _ENTRIES_AT_ONCE = 2**18
+_MARK = "crc32_at_end"
+_TRAILER = struct.Struct(f">{len(_MARK)}sI")
 
 
 def write(dataset: xr.Dataset, file: BinaryIO) -> None:
     """Booleans, text and further coordinates follow xarray's conventions, so it reads them back as they were."""
     stored = {str(name): _stored(str(name), variable) for name, variable in dataset.variables.items()}
-    sizes = {str(dim): size for variable in stored.values() for dim, size in variable.sizes.items()}
+    sizes = {_MARK: 1} | {str(dim): size for variable in stored.values() for dim, size in variable.sizes.items()}
     attributes = dict(dataset.attrs)
     if further := [str(name) for name in dataset.coords if name not in dataset.dims]:
         attributes["coordinates"] = " ".join(further)
@@ -36,12 +43,33 @@ def write(dataset: xr.Dataset, file: BinaryIO) -> None:
         dimensions = _listed(_DIMENSIONS, [_counted(dim.encode()) + _integers(size) for dim, size in sizes.items()])
         return b"CDF\x02" + _integers(0) + dimensions + _attributes(attributes) + _listed(_VARIABLES, entries)
 
-    file.write(header(len(header(0))))
-    for variable in stored.values():
-        flat = variable.values.reshape(-1)
-        for first in range(0, len(flat), _ENTRIES_AT_ONCE):
-            file.write(flat[first : first + _ENTRIES_AT_ONCE].astype(flat.dtype.newbyteorder(">")).tobytes())
-        file.write(bytes(-variable.nbytes % 4))
+    def parts() -> Iterator[bytes]:
+        yield header(len(header(0)))
+        for variable in stored.values():
+            flat = variable.values.reshape(-1)
+            for first in range(0, len(flat), _ENTRIES_AT_ONCE):
+                yield flat[first : first + _ENTRIES_AT_ONCE].astype(flat.dtype.newbyteorder(">")).tobytes()
+            yield bytes(-variable.nbytes % 4)
+
+    checksum = 0
+    for part in parts():
+        file.write(part)
+        checksum = zlib.crc32(part, checksum)
+    file.write(_TRAILER.pack(_MARK.encode(), checksum))
+
+
+def verify(file: BinaryIO) -> None:
+    """Raise a ValueError if a file has a checksum, by the word of its start or of its end, and fails it."""
+    left = file.seek(max(file.seek(0, os.SEEK_END) - _TRAILER.size, 0))
+    trailer, checksum = file.read(), 0
+    file.seek(0)
+    if _MARK.encode() in file.read(32) + trailer:
+        file.seek(0)
+        while part := file.read(min(left - file.tell(), 4 * _ENTRIES_AT_ONCE)):
+            checksum = zlib.crc32(part, checksum)
+        if trailer != _TRAILER.pack(_MARK.encode(), checksum):
+            raise ValueError("The checksum does not match.")
+    file.seek(0)
 
 
 def _stored(name: str, variable: xr.Variable) -> xr.Variable:

@@ -11,7 +11,7 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sandbox_jax import driver, memory, validation
+from sandbox_jax import driver, files, limits, memory, validation
 from sandbox_jax.game import TabularGame
 from sandbox_jax.history import Record
 from sandbox_jax.rollout import BACKENDS, choose_backend
@@ -28,7 +28,7 @@ def sweep(
     learner: Learners,
     seeds: int | Iterable[int] = 1,
     grid: GridLike = None,
-    out: store.PathLike | None = None,
+    out: files.PathLike | None = None,
     backend: str = "auto",
     *,
     record: Record | None = None,
@@ -110,7 +110,7 @@ class Plan:
         """The results without their variables, if there is room for those."""
         outline = variables.outline(self.grid, self._record, self._errors)
         sizes, remedy = variables.sizes_in_bytes(outline), "Record less history, or split the sweep."
-        memory.require(sum(sizes.values()), memory.host_bytes(), "The results", remedy)
+        memory.require(sum(sizes.values()), limits.host_bytes(), "The results", remedy)
         if saved:
             largest = max(sizes, key=lambda name: sizes[name])
             memory.require(sizes[largest], netcdf.MOST_VARIABLE_BYTES, f"In the results file, {largest}", remedy)
@@ -146,7 +146,7 @@ def _begin(folder: Path, outline: xr.Dataset, config: Mapping[str, Any], overwri
     if finished is None:
         # The outline comes first: while it is there, older results are not taken for this sweep's.
         store.save(outline, folder / store.OUTLINE_FILE)
-    store.write_whole(folder / store.IDENTITY_FILE, lambda file: file.write(json.dumps(config, indent=1).encode()))
+    files.write_whole(folder / store.IDENTITY_FILE, lambda file: file.write(json.dumps(config, indent=1).encode()))
     return finished
 
 

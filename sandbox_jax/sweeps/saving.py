@@ -1,9 +1,9 @@
 """Save a sweep as it goes, and find what an earlier one left."""
 
 import contextlib
-import dataclasses
 import json
 import logging
+import operator
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 import xarray as xr
 
+from sandbox_jax import files
 from sandbox_jax.history import Record
 from sandbox_jax.sweeps import identity, store
 from sandbox_jax.sweeps.program import Batch
@@ -34,12 +35,15 @@ def saved_identity(folder: Path) -> dict[str, Any] | None:
         try:
             text = path.read_text("utf-8") if name == store.IDENTITY_FILE else store.read(path).attrs["config"]
             found = json.loads(text)
-            version = found["format_version"]
+            version = operator.index(found["format_version"])
+            is_whole = identity.is_whole(found)
         except (store.DamagedFile, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            version, is_whole = store.FORMAT_VERSION, False
+        store.require_readable(path, version)
+        if not is_whole:
             if (folder / store.PIECES_FOLDER).is_dir():
                 _warn_of_damage(path)
             continue
-        store.require_readable(path, version)
         return found
     return None
 
@@ -48,7 +52,7 @@ def saved_record(folder: Path) -> Record | None:
     """The folder's choice of history, so that a default which depends on a sweep's size survives its growth."""
     if (saved := saved_identity(folder)) is None:
         return None
-    return Record(**{field.name: saved["values"][f"history.{field.name}"] for field in dataclasses.fields(Record)})
+    return identity.record_of(saved)
 
 
 def whole_results(folder: Path) -> xr.Dataset | None:
@@ -117,7 +121,7 @@ class Saver:
         """Save a paused batch now, or an ended one with the next piece."""
         if batch.outcome is None:
             path = store.rows_path(self._folder, store.CHECKPOINTS_FOLDER, batch.runs)
-            store.write_whole(path, batch.checkpoint().write)
+            files.write_whole(path, batch.checkpoint().write)
         else:
             self._results.add(batch.outcome)
             self._waiting.append(batch.runs)
@@ -131,7 +135,7 @@ class Saver:
         rows = self._results.rows(
             [run for runs in batches for run in runs], self._results.seconds - self._seconds_saved
         )
-        store.write_whole(store.rows_path(self._folder, store.PIECES_FOLDER, rows.runs), rows.write)
+        files.write_whole(store.rows_path(self._folder, store.PIECES_FOLDER, rows.runs), rows.write)
         self._flushed, self._seconds_saved = time.perf_counter(), self._results.seconds
         for runs in batches:
             store.rows_path(self._folder, store.CHECKPOINTS_FOLDER, runs).unlink(missing_ok=True)

@@ -1,16 +1,18 @@
 """A sweep's folder. docs/saving.md gives the format."""
 
 import contextlib
+import errno
 import hashlib
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import filelock
 import xarray as xr
 
+from sandbox_jax import files
+from sandbox_jax.files import PathLike
 from sandbox_jax.sweeps import netcdf
 from sandbox_jax.sweeps.results import Results
 from sandbox_jax.sweeps.rows import Rows, RunName
@@ -21,19 +23,20 @@ PIECES_FOLDER, CHECKPOINTS_FOLDER, FIGURES_FOLDER = "pieces", "checkpoints", "fi
 REPORT_FILE, TABLE_FILE = "report.html", "runs.csv"
 # A folder may hold the user's own files too, so only these are ever read or removed. The runs come first.
 _ROWS = "[0-9a-f]" * 20 + ".npz"
-FIGURE_PATTERNS = tuple(
-    f"{kind}{setting}.png" for kind in ("error", "mean_field", "episodes", "within_episode") for setting in ("", "-*=*")
-)
 _OURS = (
     *(f"{kind}/{_ROWS}" for kind in (PIECES_FOLDER, CHECKPOINTS_FOLDER)),
-    *(f"{FIGURES_FOLDER}/{pattern}" for pattern in FIGURE_PATTERNS),
-    *(OUTLINE_FILE, RESULTS_FILE, REPORT_FILE, TABLE_FILE, IDENTITY_FILE),
+    OUTLINE_FILE,
+    RESULTS_FILE,
+    IDENTITY_FILE,
 )
+# Of the files that are known to be the product's own, those that show a sweep.
+FIGURE_PATTERNS = tuple(f"{kind}*.png" for kind in ("error", "mean_field", "episodes", "within_episode"))
+_REPORT_PATTERNS = ("report*.html", "runs*.csv")
+# Where a file system has no locks, a claim that is not renewed for this long has lapsed.
+_LEASE_SECONDS = 20.0
 HOW_TO_REPLACE = (
     "Choose another folder, or ask to replace it: --overwrite on the command line, overwrite=True in Python."
 )
-
-PathLike = str | os.PathLike[str]
 
 
 class DamagedFile(ValueError):
@@ -48,12 +51,11 @@ def folder_of(out: PathLike) -> Path:
 
 @contextlib.contextmanager
 def claimed(out: PathLike) -> Iterator[Path]:
-    """The folder, made and held against other writers. The system frees the lock of a process that is killed."""
+    """The folder, made and held against other writers. The claim of a process that is killed ends by itself."""
     folder = folder_of(out)
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        lock = _acquired(folder)
     except filelock.Timeout:
         raise ValueError(f"out = '{folder}' is in use by another sweep: wait for it, or choose another.") from None
     except OSError as error:
@@ -62,6 +64,19 @@ def claimed(out: PathLike) -> Iterator[Path]:
         yield folder
     finally:
         lock.release()
+
+
+def _acquired(folder: Path) -> filelock.BaseFileLock:
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=0)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # As on Lustre. A plain marker file would outlive a kill, and block the folder for good.
+        lock = filelock.SoftFileLease(folder / ".lease", lease_duration=_LEASE_SECONDS)
+        lock.acquire(timeout=1.5 * _LEASE_SECONDS)
+    return lock
 
 
 def _our_files(folder: Path) -> list[Path]:
@@ -77,28 +92,12 @@ def clear(folder: Path) -> None:
     """Remove what a sweep saved. Its runs go first, so that none is ever taken for another sweep's."""
     for path in _our_files(folder):
         path.unlink()
-
-
-def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Write beside the file and rename, so that a kill or a full disk leaves the old file or the new one."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(
-            f"Cannot write '{path}': {error.strerror}. What was saved before is whole: "
-            "once that is mended, run the same command again."
-        ) from error
+    files.remove_own(folder, _REPORT_PATTERNS)
+    files.remove_own(folder / FIGURES_FOLDER, FIGURE_PATTERNS)
 
 
 def save(dataset: xr.Dataset, path: Path) -> None:
-    write_whole(path, lambda file: netcdf.write(dataset.assign_attrs(format_version=FORMAT_VERSION), file))
+    files.write_whole(path, lambda file: netcdf.write(dataset.assign_attrs(format_version=FORMAT_VERSION), file))
 
 
 def rows_path(folder: Path, kind: str, runs: list[RunName]) -> Path:
@@ -110,9 +109,10 @@ def saved_rows(folder: Path, kind: str) -> Iterator[tuple[Path, Rows | None]]:
     for path in sorted((folder / kind).glob(_ROWS)):
         try:
             rows = Rows.read(path)
-        except OSError:
-            raise
-        except Exception:
+        except Exception as error:
+            # A damaged archive can ask for a place before its own start.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
             logging.getLogger("sandbox_jax").warning(f"'{path}' is cut short or damaged, so its runs count as missing.")
             rows = None
         yield path, rows
@@ -140,11 +140,13 @@ def finish(folder: Path, results: xr.Dataset) -> None:
 def read(path: Path) -> xr.Dataset:
     try:
         # Its own handle, as SciPy leaves a file open when it cannot read it.
-        with path.open("rb") as file, xr.open_dataset(file, engine="scipy", mmap=False) as lazy:
-            dataset = lazy.load().drop_encoding()
+        with path.open("rb") as file:
+            netcdf.verify(file)
+            with xr.open_dataset(file, engine="scipy", mmap=False) as lazy:
+                dataset = lazy.load().drop_encoding()
     except (TypeError, ValueError, IndexError, KeyError) as error:
         raise DamagedFile(
-            f"'{path}' cannot be read: it is cut short, or is not a results file. "
+            f"'{path}' cannot be read: it is cut short or damaged, or is not a results file. "
             "If a sweep wrote it, run that again to have it remade from its pieces."
         ) from error
     version = dataset.attrs.get("format_version")

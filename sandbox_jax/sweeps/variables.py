@@ -21,7 +21,7 @@ _PAIR = ("state", "action")
 _OUTPUTS = {"mean_field": ("state",), "policy": _PAIR, "q_values": _PAIR}
 _FLAGS = {"converged": (), "reached": ("state",)} | {reason: () for reason in REASONS if reason != "unfinished"}
 _MEASURES: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ("movement", "visit_gap", "response_gap", "policy_gap", "doubt", "frontier"), ()
+    ("movement", "visit_gap", "response_gap", "policy_gap", "doubt", "frontier", "unseen", "regret_share"), ()
 )
 _OTHERS = {"finished": (), "samples": (), "error_bar": (), "history_seconds": ("episode",)}
 _HISTORY = {
@@ -94,7 +94,7 @@ def label_coordinates(grid: Grid) -> dict[str, Any]:
     """The coordinates of the axes, and of the games' states and actions."""
     coordinates = _member_coordinates(grid, "state") | _member_coordinates(grid, "action")
     taken = {*coordinates, *_all_variables(), "seed", "episode", "step", "next_state", "residual", "drift", SETTING}
-    taken |= set(RANKING_COLUMNS)
+    taken |= {*RANKING_COLUMNS, "cause"}
     along_axes: dict[str, Any] = {}
     for axis, steps in grid.axes.items():
         along_axes[axis] = _compact(range(len(steps)))

@@ -1,9 +1,13 @@
 """Compile the kernel for one size of game, into a cache that many processes and unlike machines can share."""
 
+import contextlib
 import ctypes
+import dataclasses
 import hashlib
+import logging
 import os
 import platform
+import secrets
 import shlex
 import subprocess
 import tempfile
@@ -13,9 +17,12 @@ from pathlib import Path
 import jax
 import jaxlib
 
+from sandbox_jax import files
+
 SOURCES = Path(__file__).parent
 _HANDLER = SOURCES / "handler.cc"
 _SECONDS_TO_COMPILE = 600
+_THIS_CPU = "-march=native"
 
 
 class BuildError(Exception):
@@ -53,7 +60,7 @@ def cpu_toolchain() -> Toolchain:
     # The predefined macros name the compiler's version and every instruction set that "native" turns on.
     macros = ("-dM", "-E", "-x", "c++", os.devnull)
     # Left to itself, the compiler packs neighbouring paths' scalars into vectors, at a loss.
-    flags = ("-std=c++17", "-O3", "-march=native", "-fno-tree-slp-vectorize", "-fPIC")
+    flags = ("-std=c++17", "-O3", _THIS_CPU, "-fno-tree-slp-vectorize", "-fPIC")
     return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
 
 
@@ -78,7 +85,7 @@ def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
     """The kernel's shared library, built unless the folder has it."""
     sources = [*sorted(SOURCES.glob("*.h")), _HANDLER, toolchain.source]
     try:
-        description = sorted(_run([*toolchain.command, *toolchain.describe]).splitlines())
+        toolchain, description = _described(toolchain)
         system = (platform.machine(), platform.libc_ver(), jaxlib.__version__)
         key = (toolchain.command, description, system, [source.read_bytes() for source in sources])
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -100,7 +107,7 @@ def registered(path: Path, platform_name: str) -> str:
     except (OSError, AttributeError) as error:
         raise BuildError(f"{error}; delete that file to have it built again") from error
     # The name holds the key, so JAX's own cache of compiled programs cannot mix kernels up.
-    name = f"sandbox_jax_{path.stem}"
+    name = f"sandbox_jax_{path.stem.rsplit('-', 2)[0]}"
     if name not in _REGISTERED:
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform_name)
         _REGISTERED.add(name)
@@ -110,20 +117,46 @@ def registered(path: Path, platform_name: str) -> str:
 _REGISTERED: set[str] = set()
 
 
+def _described(toolchain: Toolchain) -> tuple[Toolchain, list[str]]:
+    """A toolchain that works here, and what it says of itself."""
+    try:
+        return toolchain, sorted(_run([*toolchain.command, *toolchain.describe]).splitlines())
+    except BuildError:
+        if _THIS_CPU not in toolchain.command:
+            raise
+        # Apple's clang 14 does not know the flag, and targets Apple's own processors without it.
+        plain = tuple(part for part in toolchain.command if part != _THIS_CPU)
+        return _described(dataclasses.replace(toolchain, command=plain))
+
+
 def _digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
-def _cached(path: Path, command: list[str]) -> Path:
-    """Build aside and rename, so that no process ever sees half a file, and none waits for a lock."""
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as aside:
-            built = Path(aside) / path.name
-            _run([*command, "-o", str(built)])
-            with built.open("rb") as file:
-                os.fsync(file.fileno())
-            built.replace(path)
+def _cached(name: Path, command: list[str]) -> Path:
+    """A whole file that the command has built, under `name` with its checksum and a tag of its own added.
+
+    It is built aside and renamed, so no process sees half a file or waits for a lock. With the tag, racing builds
+    never replace a library that another process has loaded.
+    """
+    for path in sorted(name.parent.glob(f"{name.stem}-*-*{name.suffix}")):
+        with contextlib.suppress(FileNotFoundError):
+            if _checksum(path) == path.stem.split("-")[-2]:
+                return path
+            logging.getLogger("sandbox_jax").warning(f"'{path}' is cut short or damaged, and will be built again.")
+            path.unlink()
+    with tempfile.TemporaryDirectory(dir=name.parent) as aside:
+        built = Path(aside) / name.name
+        _run([*command, "-o", str(built)])
+        with built.open("rb") as file:
+            os.fsync(file.fileno())
+        path = built.rename(name.with_stem(f"{name.stem}-{_checksum(built)}-{secrets.token_hex(4)}"))
+    files.sync_folder(name.parent)
     return path
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 def _run(command: list[str]) -> str:

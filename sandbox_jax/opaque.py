@@ -29,9 +29,13 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
         if jax.enable_x64.value:
             return function(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
+
+        def flat(*leaves: Array) -> list[Array]:
+            return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
         with jax.enable_x64(True):
-            outputs: Any = jax.tree.structure(jax.eval_shape(function, *arguments))
-        return outputs.unflatten(_bind(lambda *flat: jax.tree.leaves(function(*structure.unflatten(flat))), leaves))
+            outputs = jax.tree.structure(jax.eval_shape(function, *arguments))
+        return jax.tree.unflatten(outputs, _bind(flat, leaves))
 
     return call
 

@@ -154,7 +154,7 @@ def unrounded(table: Any) -> Any:
         return table
     with np.errstate(invalid="ignore"):
         sums = table.sum(-1, dtype=float)
-        suspect = (abs(sums - 1) > SUM_TOLERANCE) & (abs(sums - 1) <= MOST_ROUNDING)
+        suspect = (abs(sums - 1) > SUM_TOLERANCE / 2) & (abs(sums - 1) <= MOST_ROUNDING)
     if not suspect.any():
         return table
     table, rows, misses = table.copy(), table[suspect], abs(sums[suspect] - 1)

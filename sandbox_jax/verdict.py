@@ -30,8 +30,9 @@ MOST_ERROR_BAR = 0.05
 _CREEPING_MOVEMENT, _MOST_WAY_LEFT = 0.04, 0.08
 # A far slower drift counts too, if a gap that stays as it is shows that it is no noise.
 _STEADY_MOVEMENT, _STEADY_GAP_CHANGE = 0.005, 0.35
-# How far λQ may be rounded. A learner that moves Q by small steps loses each step that is under the rounding.
-_MOST_ROUNDING, _MOST_STEPWISE_ROUNDING = 0.1, 0.005
+# How far λQ may be rounded. A learner that moves Q by small steps loses each step that is under the rounding, which
+# matters as far as its policy is mixed.
+_MOST_ROUNDING, _MOST_STEPWISE_ROUNDING = 0.1, 0.001
 # The trial steps of a simulator, at each pair, that show where it can lead.
 _TRIALS = 16
 
@@ -166,8 +167,10 @@ def judge(game: Game, environment: Environment, learner: Learner, window: Window
     faults |= {"unfinished": ~finished, "under_explored": (doubt > MOST_DOUBT) | (frontier > MOST_FRONTIER)}
     # Whoever is missing in one place is in excess in another.
     faults["unseen_population"] = 2 * unseen > jnp.where(tolerance > 0, tolerance, MOST_GAP)
-    faults["low_precision"] = rounding > (_MOST_STEPWISE_ROUNDING if means.error_bar is None else _MOST_ROUNDING)
+    faults["low_precision"] = rounding > _MOST_ROUNDING
     if means.error_bar is None:
+        mixing = 2 * (visits * (1 - response.max(-1))).sum()
+        faults["low_precision"] |= mixing * rounding > _MOST_STEPWISE_ROUNDING
         creeping = jnp.where(window.gap_change() < _STEADY_GAP_CHANGE, _STEADY_MOVEMENT, _CREEPING_MOVEMENT)
         faults |= {
             "still_moving": (movement > MOST_MOVEMENT)

@@ -85,7 +85,7 @@ def planning():
             row(f"{family.__name__}({seed})", game, default.replace(inverse_temperature=inverse_temperature))
     for name in [name for name in sj.games.CATALOGUE if name != "congestion_grid"]:
         config = read_config(name)
-        row(f"`{name}`", config.game, default.replace(inverse_temperature=config.learner.inverse_temperature))
+        row(f"`{name}`", config.game, config.learner)
 
 
 if __name__ == "__main__":

@@ -69,7 +69,8 @@ def stepwise(probabilities, reward, successors, discount, learner, seed):
     """SemiSGD or QM iteration, on rewards [S] that depend on μ: μ and Q at each episode's end."""
     states, actions, _ = successors.shape
     semi = learner.name == "semi_sgd"
-    mu, q, waiting = np.full(states, 1 / states), np.zeros((states, actions)), None
+    mu, waiting = np.full(states, 1 / states), None
+    q = np.full((states, actions), reward(mu).max() / (1 - discount))
     state = pick(mu, uniforms(seed, 0, [0])[0, 0])
     kept = {"mean_field": [], "q_values": []}
     for k in range(1, learner.episodes + 1):

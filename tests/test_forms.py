@@ -114,7 +114,7 @@ def test_without_names_tables_are_matched_to_each_other_or_by_number():
     from_csv = pd.read_csv(io.StringIO("x,0.5,0.1\n30,6,4\n10,1,0\n20,3,2"), index_col=0)
     np.testing.assert_array_equal(dense_tables(game(reward=from_csv, states=[10, 20, 30], actions=[0.1, 0.5]))[1], PAY)
     cells = {"x": [0, 0, 1], "y": [1, 0, 0]}
-    by_cell = pd.DataFrame(PAY, pd.MultiIndex.from_arrays(cells.values())).sort_index()
+    by_cell = pd.DataFrame(PAY, pd.MultiIndex.from_arrays(list(cells.values()))).sort_index()
     np.testing.assert_array_equal(dense_tables(game(reward=by_cell, states=cells))[1], PAY)
 
 

@@ -151,7 +151,7 @@ def test_paths_of_a_batch_may_stop_at_different_steps(backend):
     @jax.jit
     def walk(stops):
         path = Path(jnp.uint32([0, 1]), *jnp.int32([1, 0, 0]))
-        tally, q_values, policy = environment.empty_tally(), environment.first_q_values(), uniform[None].repeat(2, 0)
+        tally, q_values, policy = environment.empty_tally(), jnp.zeros((2, 2)), uniform[None].repeat(2, 0)
         for stop, step_sizes in zip(stops, (PowerLaw(1.0, 0.6), lambda t: 0.1 + 0 * t), strict=True):
             path, tally, q_values = environment.walk_q_learning(
                 path, stop, policy, uniform, tally, q_values, step_sizes

@@ -44,7 +44,7 @@ def test_closed_classes_keep_their_mass_whatever_the_guess():
     for guess in (None, [0, 0, 0, 0.2, 0.3, 0.5]):
         found = sj.solve(towns(), 3.0, initial_mean_field=guess)
         assert found.converged
-        assert found.mean_field[:3].sum() == pytest.approx(0.3, abs=1e-6)
+        assert found.mean_field[:3].sum().item() == pytest.approx(0.3, abs=1e-6)
 
 
 @pytest.mark.slow
@@ -52,7 +52,7 @@ def test_gradients_with_closed_classes_match_differences(float64):
     def share(aversion):
         return sj.solve(towns().replace(aversion=aversion), 3.0).mean_field[0]
 
-    assert jax.grad(share)(1.0) == pytest.approx((share(1.0001) - share(0.9999)) / 0.0002, rel=1e-5)
+    assert jax.grad(share)(1.0) == pytest.approx(float(share(1.0001) - share(0.9999)) / 0.0002, rel=1e-5)
 
 
 def test_a_sweep_is_measured_against_the_whole_population_and_is_not_converged():
@@ -76,6 +76,28 @@ def test_no_learner_converges_on_a_town_it_cannot_see_and_walls_upset_none(kind,
     assert not split.converged
     assert "population unseen" in split.explain()
     assert [float(run.verdict.unseen) for run in whole] == [0, 0]
+
+
+@pytest.mark.parametrize(("infection", "recovery", "first"), [(0.4, 0.3, 0.01), (0.002, 0.001, 0.01), (0.6, 0.2, 1e-8)])
+def test_an_epidemic_leaves_as_many_susceptible_as_its_own_course_does(infection, recovery, first):
+    """Any share of them would be stationary."""
+
+    def transition(mean_field, params):
+        caught, cured = params["infection"] * mean_field[1], params["recovery"]
+        return jnp.array([[1 - caught, caught, 0], [0, 1 - cured, cured], [0, 0, 1]])[:, None]
+
+    params, susceptible, infected = {"infection": infection, "recovery": recovery}, 1 - first, first
+    game = sj.tabular_game(
+        transition, [0, 0, 0], discount=0.9, params=params, initial_distribution=[1 - first, first, 0]
+    )
+    while infected > 1e-14:
+        susceptible, infected = (
+            susceptible * (1 - infection * infected),
+            infected * (1 + infection * susceptible - recovery),
+        )
+    found = sj.solve(game, 1.0)
+    assert found.converged
+    np.testing.assert_allclose(found.mean_field, [susceptible, 0, 1 - susceptible], atol=1e-5)
 
 
 def two_wells():
@@ -178,12 +200,11 @@ def test_an_offset_changes_no_solution_or_else_precision_is_named(precise):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [sj.Sandbox, sj.PlanningSandbox, sj.SemiSGD, sj.QMIteration])
 def test_an_offset_changes_no_learned_answer_or_else_precision_is_named(kind):
-    results = sj.sweep(offset_game(0.0), kind(), 2, {"offset": [0, *OFFSETS]}, errors=False)
+    results = sj.sweep(offset_game(0.0), kind(), 1, {"offset": [0, *OFFSETS]}, errors=False)
     errors = abs(results["mean_field"] - np.asarray(sj.solve(offset_game(0.0), 3.0).mean_field)).sum("state")
-    is_as_good = results["converged"] & (errors < errors.sel(offset=0).max() + 0.005)
-    assert (is_as_good | results["low_precision"]).all()
+    assert ((errors < 0.003) | results["low_precision"]).all()
     assert not (results["converged"] & results["low_precision"]).any()
-    assert is_as_good.sel(offset=[10, -10]).all()
+    assert not results["low_precision"].sel(offset=[0, 10, -10]).any()
 
 
 def test_regret_runs_from_random_play_to_a_best_response():

@@ -1,9 +1,11 @@
 """The order in which `solve` tries its methods. All of it runs in float64."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.exact import linear, newton
@@ -12,12 +14,14 @@ from sandbox_jax.exact.control import choose, fetched, namespace, repeat
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.response import Problem, Response
 from sandbox_jax.game import TabularGame
+from sandbox_jax.game.base import SMALLEST_MASS
 from sandbox_jax.operators import as_float, normalised
 from sandbox_jax.patience import Patience
 
 # Budgets count entries of the tables, so that the same game gets the same answer on every machine.
 _SWEEP_WORK, _SWEEP_WORK_PER_PAIR, _FEWEST_SWEEPS, _MOST_SWEEPS = 6_000_000, 15, 50, 2000
 _CURVE_WORK, _FEWEST_CURVE_STEPS, _MOST_CURVE_STEPS = 1e9, 200, 5000
+_DRYING_WORK, _MOST_DRYING_STEPS = 10**9, 10**6
 _MOST_RUNGS = 20
 # Iteration that has come this near a root is converging, only slowly.
 _NEAR = 1e-3
@@ -42,6 +46,15 @@ class _Attempt(NamedTuple):
     unit: Any = newton.LOGARITHMIC
 
 
+class _Standing(NamedTuple):
+    """Which attempts are left, and the best so far. `travelled` [S] is as in `Problem`."""
+
+    left: Any
+    best: Found
+    travelled: Any
+    has_run_dry: Any
+
+
 def search(
     game: TabularGame, inverse_temperature: Array, guess: Any, tolerance: Any, limit: Any, max_steps: Any
 ) -> tuple[Problem, Found]:
@@ -61,35 +74,41 @@ def search(
         max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS
     )
     travelled, is_near = fetched(_iterate(equations, first, opening.q_values, sweeps))
-    problem = Problem(equations, travelled)
     rows = _attempts(first, travelled, is_near, guess, steps, has_curve)
     attempts = _Attempt(*(xp.stack(column) for column in zip(*rows, strict=True)))
 
-    def step(state: newton.Search) -> newton.Search:
+    def by_newton(problem: Problem, state: newton.Search) -> newton.Search:
         if xp is not jnp:
             patience.tell(lambda: f"about {state.point.drift:.1e} from an equilibrium at {state.level:.1%} of λ")
         return newton.step(problem, state)
 
-    def try_next(loop: tuple[Any, Found]) -> tuple[Any, Found]:
-        left, best = loop
-        place = left.argmax()
+    def try_next(loop: _Standing) -> _Standing:
+        place, is_live = loop.left.argmax(), loop.left.any()
         attempt = _Attempt(*(column[place] for column in attempts))
-        start = attempt.start
+        start, curve_steps = choose(loop.has_run_dry, (loop.travelled, 0), attempt[1:3])
         # Under `vmap` this runs for lanes that are done too, so those get no steps.
-        if has_curve and (xp is jnp or attempt.curve_steps):
-            followed = fetched(follow(equations, start, attempt.curve_steps * left.any(), entries))
-            start = xp.where(attempt.curve_steps > 0, followed, start)
-        state = newton.begin(opening, start, attempt.unit, attempt.rungs, left.any())
-        state = repeat(lambda state: state.running, step, state)
+        if has_curve and (xp is jnp or curve_steps):
+            start = xp.where(curve_steps > 0, fetched(follow(equations, start, curve_steps * is_live, entries)), start)
+        state = newton.begin(opening, start, attempt.unit, attempt.rungs, is_live)
+        state = repeat(lambda state: state.running, partial(by_newton, Problem(equations, loop.travelled)), state)
         found = Found(state.point.response, state.point.drift, state.blur, state.unit)
-        best = choose((state.level >= 1) & (found.drift < best.drift), found, best)
+
+        # Any split that a dry flow leaves is a root. The right one is where the population itself has come to rest.
+        is_unproved = found.response.stranded & ~loop.has_run_dry & is_live
+        best = choose((state.level >= 1) & (found.drift < loop.best.drift) & ~is_unproved, found, loop.best)
         is_met = (best.drift <= limit) & (best.response.residual <= tolerance)
         # No attempt comes nearer than the tables' rounding lets it.
         is_final = is_met | (best.drift <= equations.rounding**0.5) | (best.blur > xp.maximum(best.drift, limit))
-        return left & (xp.arange(len(left)) > place) & ~is_final, best
+        after = loop._replace(left=loop.left & (xp.arange(len(rows)) > place) & ~is_final, best=best)
+        if xp is not jnp and not is_unproved:
+            return after
+        most = min(_DRYING_WORK // entries, _MOST_DRYING_STEPS) * is_unproved
+        dry, has_run_dry = fetched(_run_dry(equations, first, opening.q_values, found.response.law == 0, most))
+        return choose(is_unproved & has_run_dry, loop._replace(travelled=dry, has_run_dry=has_run_dry), after)
 
     none = Found(opening, *map(xp.float64, (xp.inf, 0, newton.LOGARITHMIC)))
-    return problem, repeat(lambda loop: loop[0].any(), try_next, (attempts.is_wanted, none))[1]
+    last = repeat(lambda loop: loop.left.any(), try_next, _Standing(attempts.is_wanted, none, travelled, np.False_))
+    return Problem(equations, last.travelled), last.best
 
 
 def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, has_curve: bool) -> list[_Attempt]:
@@ -135,3 +154,19 @@ def _iterate(equations: Equations, mean_field: Array, q_values: Array, most_swee
     start = equations.point(mean_field, q_values)
     x, size, _ = lax.while_loop(unsettled, sweep, (start, as_float(jnp.inf), jnp.int32(0)))
     return normalised(jnp.maximum(x[: len(mean_field)], 0)), size < _NEAR
+
+
+@jax.jit
+def _run_dry(equations: Equations, mean_field: Array, q_values: Array, drained: Array, most: Array) -> Any:
+    """Whole steps of Γ₂ until the `drained` states [S] are empty: μ [S] then, and whether that came about."""
+    size = len(mean_field)
+
+    def is_dry(x: Array) -> Array:
+        return (jnp.where(drained, x[:size], 0) <= SMALLEST_MASS).all()
+
+    x, _ = lax.while_loop(
+        lambda loop: ~is_dry(loop[0]) & (loop[1] < most),
+        lambda loop: (loop[0] - equations.gap(loop[0]), loop[1] + 1),
+        (equations.point(mean_field, q_values), 0),
+    )
+    return normalised(jnp.maximum(x[:size], 0)), is_dry(x)

@@ -54,7 +54,7 @@ class Sandbox(Learner):
         literal: Update μ and π at every step, not once for each block of steps. Far slower.
         initial_mean_field: [S]; uniform by default.
         initial_policy: [S, A]; uniform over the allowed actions by default.
-        initial_q_values: [S, A]; by default 0, or the level of rewards that all lie to one side of 0.
+        initial_q_values: [S, A]; by default 0, or the nearest value in the range that the rewards allow.
     """
 
     name: ClassVar[str] = "sandbox"
@@ -83,9 +83,9 @@ class Sandbox(Learner):
 
         mean_field = normalised(start("initial_mean_field", jnp.ones(environment.num_states), "state"))
         policy = normalised(jnp.where(allowed, start("initial_policy", allowed, "state, action"), 0))
-        q_values = jnp.where(
-            allowed, start("initial_q_values", environment.first_q_values(), "state, action"), -jnp.inf
-        )
+        # From far below the rewards, the first action tried would look best for good.
+        level = jnp.full(allowed.shape, jnp.clip(0, *environment.value_range()))
+        q_values = jnp.where(allowed, start("initial_q_values", level, "state, action"), -jnp.inf)
         return SandboxState(mean_field, policy, q_values, environment.empty_tally(), jnp.int32(0), mean_field, policy)
 
     def advance(

@@ -55,7 +55,8 @@ class _Stepwise(Learner):
 
     def init(self, environment: Environment) -> StepwiseState:
         uniform = normalised(as_float(jnp.ones(environment.num_states)))
-        q_values = environment.first_q_values()
+        # They act on Q at once, so a start that a constant in the rewards could move would decide what they try.
+        q_values = jnp.where(environment.allowed, environment.value_range()[1], -jnp.inf)
         estimates = Estimates(uniform, q_values, jnp.int32(-1), as_float(0))
         return StepwiseState(estimates, environment.empty_tally(), uniform, normalised(as_float(environment.allowed)))
 

@@ -1,4 +1,4 @@
-"""All that a learner may know of a game: its sizes, its discount, its rewards' level, and samples along one path."""
+"""All that a learner may know of a game: its sizes, its discount, its rewards' range, and samples along one path."""
 
 import abc
 from collections.abc import Callable
@@ -92,14 +92,12 @@ class Environment(abc.ABC):
     def first_state(self, key: Array) -> Array:
         return noise.pick(noise.thresholds(self._initial_distribution), noise.draws(key, 0, 0)[0])
 
-    def first_q_values(self) -> Array:
-        """A start for Q [S, A]: 0, unless all rewards lie to one side of it. Then, the nearest of them for ever.
-
-        From far below the rewards, the first action tried would look best for good.
-        """
-        rewards = self._sketch(as_float(jnp.full(self.num_states, 1 / self.num_states)), 1)[1]
-        level = jnp.clip(0, jnp.where(self.allowed, rewards, jnp.inf).min(), rewards.max())
-        return jnp.where(self.allowed, lax.stop_gradient(level / (1 - self.discount)), -jnp.inf)
+    def value_range(self) -> tuple[Array, Array]:
+        """What the lowest and the highest reward, at the uniform mean field, are worth if earned for ever."""
+        rewards = lax.stop_gradient(self._sketch(as_float(jnp.full(self.num_states, 1 / self.num_states)), 1)[1])
+        return jnp.where(self.allowed, rewards, jnp.inf).min() / (1 - self.discount), rewards.max() / (
+            1 - self.discount
+        )
 
     def empty_tally(self) -> Tally:
         pairs = (self.num_states, self.num_actions)

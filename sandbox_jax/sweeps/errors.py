@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax import exact
+from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.game import TabularGame
 
@@ -51,9 +52,10 @@ class Equilibria:
 
 
 def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
-    """In the runs' precision; and again in float64 if that falls short for want of precision."""
+    """In the runs' precision; again in float64 if that falls short, for want of precision or on a small game."""
     found = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
-    if jax.enable_x64.value or (found.drift <= _ROUGH if found.converged else found.cause != ROUNDING):
+    may_gain = found.drift > _ROUGH if found.converged else found.cause == ROUNDING or is_small(game)
+    if jax.enable_x64.value or not may_gain:
         return found
     # Not every function can be read again in another precision.
     with contextlib.suppress(TypeError, ValueError), jax.enable_x64(True):

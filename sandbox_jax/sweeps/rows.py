@@ -31,6 +31,9 @@ class Rows:
         """The archive's checksums make any damage an exception."""
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive)
+        # An entry whose size and checksum are both zeroed reads as empty bytes.
+        if not all(isinstance(each, np.ndarray) for each in arrays.values()):
+            raise ValueError(f"'{path}' holds an entry that is no array.")
         about = json.loads(arrays.pop("about").tobytes())
         return cls(**about | {"runs": [tuple(run) for run in about["runs"]]}, arrays=arrays)
 

@@ -1,6 +1,6 @@
 """Measure speed, compile time and memory. Needs Linux, to pin processes to cores, and the dev extra.
 
-    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents]
+    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents] [solving]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
 from one run only.
@@ -12,10 +12,12 @@ import multiprocessing
 import os
 import platform
 import resource
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import benchmark_rivals as rivals
@@ -23,6 +25,9 @@ import jax
 import numpy as np
 
 import sandbox_jax as sj
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import maps
 
 PAPER = sj.Sandbox()
 
@@ -220,8 +225,26 @@ def agents(rounds: int) -> None:
         print(f"{f'{count:,} agents':38}{seconds:10.3f}{megabytes:10.2f}")
 
 
+def measure_solve(side: int | None, float64: bool, rounds: int) -> tuple[int, float, float, bool]:
+    """The states, the seconds of a first `solve` and of the best later one, and whether it converged."""
+    jax.config.update("jax_enable_x64", float64)
+    game, inverse_temperature = (maps.two_rooms(side), 3.0) if side else (sj.games.capital_accumulation(), 1000.0)
+    (first, found), *later = (timed(lambda: sj.solve(game, inverse_temperature)) for _ in range(1 + rounds))
+    return game.num_states, first, min(seconds for seconds, _ in later), bool(found.converged)
+
+
+def solving(rounds: int) -> None:
+    print(f"\n{'Seconds for solve, on all cores':38}{'states':>8}{'first':>8}{'later':>8}{'solved':>8}")
+    for side in (None, 10, 32, 100):
+        for float64 in (False, True):
+            with process_on(slice(None)) as process:
+                states, first, later, solved = process.submit(measure_solve, side, float64, min(rounds, 2)).result()
+            name = f"{f'two_rooms({side})' if side else 'capital_accumulation'}, float{64 if float64 else 32}"
+            print(f"{name:38}{states:8,}{first:8.2f}{later:8.2f}{solved!s:>8}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, agents)}
+    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, agents, solving)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns for each contestant")

@@ -11,14 +11,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
-from scipy.sparse.linalg import bicgstab
+from scipy.sparse.csgraph import connected_components
 
-from sandbox_jax.stationary.elimination import Elimination, longest_stay
+from sandbox_jax.stationary.elimination import longest_stay
+from sandbox_jax.stationary.factors import factors_of
 
-# Up to this many states, elimination is quick even if it fills the whole matrix in.
-_MOST_FILLED_STATES = 1000
-_MOST_ITERATIONS, _ITERATION_ACCURACY = 80, 1e-14
 # A solve whose right side has both signs errs by about 10⁻¹⁶ of the steps that it takes to reach a root.
 _LONG_STEPS, _STIFF_STEPS, _HOPELESS_STEPS = 1e9, 1e12, 1e14
 _GUESSING_STEPS = 20
@@ -105,7 +102,7 @@ class _Chain:
         self._moves, self._start = moves, start
         self._classes, closed = _classes(moves)
         heavy = self._heaviest(_guess(moves)) & closed if heavy is None else heavy
-        self.factors = _factors(moves, heavy)
+        self.factors = factors_of(moves, heavy)
         self.roots = self.factors.roots
         times = self.factors.solve(np.ones(len(start)))
         self.slowest, self._return_times = times.real.max(), 1 + moves @ times
@@ -145,44 +142,6 @@ class _Chain:
         return np.isin(np.arange(len(mass)), order[np.unique(self._classes[order], return_index=True)[1]])
 
 
-class _Iteration:
-    """Solves with T by BiCGStab. A chain that links everything in a few steps would fill an elimination in."""
-
-    def __init__(self, moves: sparse.csr_array, roots: np.ndarray) -> None:
-        self.roots, self._leaving = roots, np.where(roots, 1, moves.sum(1))
-        inner, jumping = sparse.diags_array(~roots * 1.0), sparse.diags_array(~roots / self._leaving)
-        self._matrix = sparse.eye_array(len(roots), format="csr") - jumping @ moves @ inner
-
-    @classmethod
-    def if_quick(cls, moves: sparse.csr_array, roots: np.ndarray) -> "_Iteration | None":
-        """None unless the times to reach a root are found at once, and are short enough to bound each solve's error."""
-        if len(roots) <= _MOST_FILLED_STATES or np.iscomplexobj(moves):
-            return None
-        self, right = cls(moves, roots), ~roots * 1.0
-        # No more states than the matrix's bandwidth ever fill in, and on a map that is the length of a side.
-        places = np.argsort(reverse_cuthill_mckee(self._matrix))
-        if np.abs(np.subtract(*(places[states] for states in self._matrix.nonzero()))).max() <= _MOST_FILLED_STATES:
-            return None
-        jumps, failed = bicgstab(self._matrix, right, rtol=_ITERATION_ACCURACY, maxiter=_MOST_ITERATIONS)
-        is_sure = not failed and np.abs(self._matrix @ jumps - right).max() < 1e-8
-        return self if is_sure and jumps.max() / self._leaving.min() < _LONG_STEPS else None
-
-    def solve(self, right: np.ndarray, *, transposed: bool = False) -> np.ndarray:
-        right = np.where(self.roots, 0, right if transposed else right / self._leaving)
-        matrix, x = self._matrix.T if transposed else self._matrix, np.zeros(len(right))
-        # A second pass mends what the recurrence has lost to rounding, or a breakdown.
-        for _ in range(2):
-            gap = right - matrix @ x
-            if (scale := np.abs(gap).max()) > _ITERATION_ACCURACY * np.abs(x).max():
-                x += scale * bicgstab(matrix, gap / scale, rtol=_ITERATION_ACCURACY, maxiter=10 * _MOST_ITERATIONS)[0]
-        x = np.maximum(x, 0) if (right >= 0).all() else x
-        return x / self._leaving if transposed else x
-
-
-def _factors(moves: sparse.csr_array, last: np.ndarray) -> _Iteration | Elimination:
-    return _Iteration.if_quick(moves, last) or Elimination(moves, last, longest_stay(float))
-
-
 def _remembering(function: Callable[..., Any]) -> Callable[..., Any]:
     """Newton's method asks for many solves with one chain, and JAX calls back from any of its threads."""
     latest: collections.deque[tuple[list[np.ndarray], Any]] = collections.deque(maxlen=_REMEMBERED_CHAINS)
@@ -210,7 +169,7 @@ def _ending(origins: np.ndarray, arrivals: np.ndarray, weights: np.ndarray, chan
     states, size = np.arange(size), int(size)
     origins, arrivals = np.append(origins, states), np.append(arrivals, np.full(size, size))
     moves = _matrix(origins, arrivals, np.append(weights, np.full(size, float(chance))), size + 1)
-    return _factors(moves, np.arange(size + 1) == size)
+    return factors_of(moves, np.arange(size + 1) == size)
 
 
 def _matrix(origins: np.ndarray, arrivals: np.ndarray, weights: np.ndarray, size: int) -> sparse.csr_array:

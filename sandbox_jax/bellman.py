@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
@@ -39,7 +40,14 @@ def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: A
         return values - (going_on * kernel.expect(values)).sum(-1)
 
     def forward(gap: Callable[[Array], Array], earned: Array) -> Array:
-        def backup(values: Array) -> tuple[Array, Array, Kernel, Array]:
+        if len(earned) > MOST_MATRIX_STATES:
+            return opaque.on_host(sparse.discounted_values, [earned], *kernel.moves(going_on), earned, 1 - discount)[0]
+        if earned.dtype == jnp.float64:
+            relative = relative_solve(kernel.chain(going_on), earned)
+            return relative + relative.mean() / (1 - discount)
+
+        # In float32, further solves must mend the first one's rounding.
+        def backup(values: Array, _: Array) -> tuple[Array, Array, Kernel, Array]:
             image = earned + values - gap(values)
             return image, image, kernel, going_on
 
@@ -65,7 +73,7 @@ def relative_solve(chain: Array, right: Array) -> Array:
 def _optimal_values(kernel: Kernel, rewards: Array, discount: Any, guess: Array) -> Array:
     """Policy iteration, modified at first if the game is large: V* [S]."""
 
-    def backup(values: Array) -> tuple[Array, Array, Kernel, Array]:
+    def backup(values: Array, middle: Array) -> tuple[Array, Array, Kernel, Array]:
         q_values = rewards + discount * kernel.expect(values)
         greedy, earned = _greedy((kernel, rewards), q_values)
 
@@ -76,7 +84,6 @@ def _optimal_values(kernel: Kernel, rewards: Array, discount: Any, guess: Array)
 
         best = swept = q_values.max(-1)
         if len(values) > MOST_MATRIX_STATES:
-            middle = jnp.abs(values).argmin()
             swept = lax.fori_loop(0, _GREEDY_WORK * rewards.shape[1], sweep, best)
         return best, swept, greedy, jnp.full_like(earned, discount)
 
@@ -96,28 +103,29 @@ def _optimal_values_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> 
 
 def _greedy(tables: Any, q_values: Array) -> Any:
     """Tables [S, A, ...] cut to each state's best action, [S, 1, ...]."""
-    best = (jnp.arange(len(q_values)), q_values.argmax(-1))
-    return jax.tree.map(lambda table: jnp.asarray(table)[best][:, None], tables)
+    best = (np.arange(len(q_values), dtype=np.uint32), lax.argmax(q_values, 1, jnp.uint32))
+    return jax.tree.map(lambda table: jnp.asarray(table).at[best].get(mode="promise_in_bounds")[:, None], tables)
 
 
-def _discounted_limit(backup: Callable[[Array], Any], values: Array, discount: Any, sweeps: int, solves: int) -> Array:
+def _discounted_limit(backup: Callable[..., Any], values: Array, discount: Any, sweeps: int, solves: int) -> Array:
     """The fixed point [S] of a Bellman operator, to rounding.
 
     The part of a change that all states share decays exactly like ρⁿ, so it is summed in closed form.
 
     Args:
-        backup: From values to their image, the values that sweeps reach, and a kernel with ρπ: the operator's slope.
+        backup: From values and the state that they are relative to: their image, the values that sweeps reach, and
+            the operator's slope as a kernel and ρπ.
         sweeps: The rounds after which a large game too turns to exact solves.
         solves: The most of those.
     """
     eps, is_small = jnp.finfo(values.dtype).eps, len(values) <= MOST_MATRIX_STATES
     sweeps = 0 if is_small else sweeps
     # Values are kept relative to a middling state's, and a ruinous state sets no other's accuracy.
-    middle = jnp.argsort(values)[len(values) // 2]
+    middle = jnp.argsort(values)[len(values) // 2].astype(jnp.uint32)
 
     def round_(carry: Any) -> Any:
         values, rounds = carry[1] - carry[1][middle], carry[3]
-        image, swept, kernel, going_on = backup(values)
+        image, swept, kernel, going_on = backup(values, middle)
         change = image - values
         uneven, sizes = change - change[middle], jnp.abs(values) + jnp.abs(change)
         typical = jnp.exp(jnp.log(sizes + eps**2 * sizes.max()).mean())

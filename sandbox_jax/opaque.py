@@ -48,29 +48,27 @@ def linear_call(forward: Flat, backward: Flat, fixed: Sequence[Array], linear: S
 def on_host(function: Callable[..., Any], like: Sequence[Array], *arrays: Any) -> list[Array]:
     """A NumPy function of arrays, whose results have the shapes and types of `like`.
 
-    A callback's thread may have float64 disabled, and would then round what it is handed. So reals travel as bits.
+    A callback's thread may have float64 disabled, and would then round what it is handed. So that travels as bits.
     """
     arrays = tuple(map(jnp.asarray, arrays))
     dtypes, kinds = [array.dtype for array in arrays], [array.dtype for array in like]
 
-    def call(*bits: Array) -> list[np.ndarray]:
-        results = function(*(np.asarray(each).view(dtype)[..., 0] for each, dtype in zip(bits, dtypes, strict=True)))
-        return [
-            np.ascontiguousarray(x, kind)[..., None].view(np.uint32) for x, kind in zip(results, kinds, strict=True)
-        ]
+    def call(*given: Array) -> list[np.ndarray]:
+        plain = (np.asarray(each) for each in given)
+        results = function(
+            *(x if x.dtype == dtype else x.view(dtype)[..., 0] for x, dtype in zip(plain, dtypes, strict=True))
+        )
+        results = (np.ascontiguousarray(x, kind) for x, kind in zip(results, kinds, strict=True))
+        return [x[..., None].view(np.uint32) if x.itemsize == 8 else x for x in results]
 
-    shapes = [jax.eval_shape(as_bits, array) for array in like]
-    results = jax.pure_callback(call, shapes, *map(as_bits, arrays), vmap_method="sequential")
-    return list(map(from_bits, results, kinds))
-
-
-def as_bits(array: Array) -> Array:
-    """[...] to 32-bit words [..., W], which no precision changes."""
-    return lax.bitcast_convert_type(array, jnp.uint32).reshape(*array.shape, array.dtype.itemsize // 4)
+    shapes = [jax.eval_shape(_as_bits, array) for array in like]
+    results = jax.pure_callback(call, shapes, *map(_as_bits, arrays), vmap_method="sequential")
+    return [lax.bitcast_convert_type(words, kind) for words, kind in zip(results, kinds, strict=True)]
 
 
-def from_bits(words: Array, dtype: Any) -> Array:
-    return lax.bitcast_convert_type(words, dtype).reshape(words.shape[:-1])
+def _as_bits(array: Array) -> Array:
+    """A 64-bit array [...] as 32-bit words [..., 2], which no precision changes. Any other stays as it is."""
+    return lax.bitcast_convert_type(array, jnp.uint32) if array.dtype.itemsize == 8 else array
 
 
 def _bind(function: Flat, arrays: Sequence[Array]) -> list[Array]:

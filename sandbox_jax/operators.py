@@ -86,7 +86,7 @@ def row_sums(table: Array) -> Array:
     return functools.reduce(operator.add, (table[..., place] for place in range(table.shape[-1])))
 
 
-def normalised(weights: Array) -> Array:
+def normalised(weights: Any) -> Array:
     return weights / row_sums(weights)[..., None]
 
 

@@ -61,6 +61,7 @@ def test_linear_quadratic():
     )
 
 
+@pytest.mark.slow
 def test_capital_accumulation():
     game = sj.games.capital_accumulation()
     assets, productivity = (np.array(values) for _, values in game.states.coordinates)

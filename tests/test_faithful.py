@@ -87,6 +87,7 @@ def test_every_option_matches_numpy_on_a_dense_kernel_that_depends_on_the_mean_f
     assert_matches(sj.learn(game, learner, jax.random.key(5), record=EVERYTHING), expected, EPISODES)
 
 
+@pytest.mark.slow
 def test_blocks_stay_near_the_literal_schedule_when_zeta_is_swept():
     grid = {"literal": [True, False], "in_episode_decay": [1.001, 1.1, 1.5, 2, 3, 4, 8, 12]}
     learner = sj.Sandbox(episodes=60, episode_length=2000)
@@ -97,6 +98,7 @@ def test_blocks_stay_near_the_literal_schedule_when_zeta_is_swept():
         assert gap.sel(in_episode_decay=1.1) > 0
 
 
+@pytest.mark.slow
 def test_optax_schedules_stand_in_for_step_sizes(float64):
     game, key = sj.games.congestion_grid(), jax.random.key(1)
     plain = sj.Sandbox(episodes=8, episode_length=300, mean_field_decay=0, mean_field_step=0.3)

@@ -140,6 +140,7 @@ def test_minus_infinity_forbids_an_action_and_its_row_is_ignored():
     np.testing.assert_array_equal(traced(0.5), PAY < 5)
 
 
+@pytest.mark.slow
 def test_what_minus_infinity_forbids_follows_the_params():
     built = game(reward=priced, params={"cash": 5.0})
     assert built.replace(cash=7.0).allowed.all()

@@ -56,6 +56,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_game_learns_the_same_equilibrium(form, tmp_path):
     results = sj.sweep(FORMS[form](), LEARNER, 2, {"shy": [0.1, 0.5]}, tmp_path)
@@ -87,6 +88,7 @@ def scaled(mean_field, params):
     return params["scale"] * reward(mean_field, params) + params["offset"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1e12, 0), (1, -50), (1, 20)])
 def test_rewards_of_any_scale_and_sign(scale, offset):
     game = sj.tabular_game(dense, scaled, **RING | {"params": {"shy": 0.5, "scale": scale, "offset": offset}})
@@ -103,6 +105,7 @@ def test_log_of_an_empty_state_stays_finite():
     assert np.isfinite(sj.learn(FORMS["dense"](), learner, KEY).q_values[ALLOWED]).all()
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_door_cannot_see_is_not_called_converged():
     def rare(mean_field):
         return abs(mean_field[4] - 0.17) < 0.02
@@ -129,6 +132,7 @@ def test_functions_may_close_over_a_callers_traced_values():
     np.testing.assert_allclose(jax.jit(jax.vmap(share))(jnp.array([0.1, 0.5]))[1], expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_ten_thousand_sparse_states_need_nothing_of_size_s_squared():
     game, learner = sj.games.garnet(num_states=10_000), sj.Sandbox(episodes=3)
     program = jax.jit(sj.learn).lower(game, learner, KEY).compile()

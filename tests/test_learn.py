@@ -59,6 +59,7 @@ def test_history_has_its_cadence_and_does_not_change_the_run():
     np.testing.assert_allclose(run.q_values, plain.q_values, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_callers_nested_vmap_matches_single_runs_and_a_bad_run_stays_alone():
     def one(seed, congestion, zeta, until):
         game = sj.games.congestion_grid(congestion=congestion)
@@ -92,6 +93,7 @@ def test_no_constant_of_the_paper_needs_a_recompile():
     assert len({answer.tobytes() for answer in map(np.asarray, answers)}) == len(answers) == 16
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_length_of_a_run():
     def held(learner):
         batch = jax.jit(jax.vmap(lambda seed: sj.learn(GAME, learner, jax.random.key(seed))))

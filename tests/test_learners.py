@@ -41,6 +41,7 @@ def test_rivals_match_plain_numpy(float64, learner):
     np.testing.assert_allclose(history.q_values, expected["q_values"], atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
 def test_no_learner_needs_the_model(name):
     def step(key, infected, keeps_away, mean_field, params):
@@ -69,6 +70,7 @@ q_step = [0.1, 0.3]
 """
 
 
+@pytest.mark.slow
 def test_a_config_compares_learners(tmp_path):
     (tmp_path / "config.toml").write_text(CONFIG, encoding="utf-8")
     outcome = CliRunner().invoke(app, ["run", str(tmp_path / "config.toml"), "--out", str(tmp_path / "out")])

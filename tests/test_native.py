@@ -85,6 +85,7 @@ def assert_walks_like_the_scan(game, backend, lanes, first_step, rng):
             np.testing.assert_allclose(compiled, scanned, rtol=rounding, atol=rounding)
 
 
+@pytest.mark.slow
 @pytest.mark.any_device
 @settings(max_examples=4)
 @given(st.integers(1, 40), st.integers(1, 12), st.integers(0, 9), st.integers(1, 40), st.integers(0, 10**6))
@@ -102,6 +103,7 @@ def test_and_in_float64(float64):
     assert_walks_like_the_scan(GRID, choose_backend("native", GRID), 3, 20_000, np.random.default_rng(0))
 
 
+@pytest.mark.slow
 @pytest.mark.any_device
 @pytest.mark.parametrize("learner", [SHORT, sj.PlanningSandbox(episodes=3, episode_length=300)], ids=lambda x: x.name)
 def test_a_callers_nested_vmap_makes_one_call_and_agrees_with_the_scan(learner):
@@ -125,6 +127,7 @@ def test_a_callers_nested_vmap_makes_one_call_and_agrees_with_the_scan(learner):
     np.testing.assert_allclose(compiled.mean_field, scanned.mean_field, atol=1e-5)
 
 
+@pytest.mark.slow
 @on_cpu
 @pytest.mark.parametrize("states", [25, 200], ids=["staged", "in global memory"])
 def test_a_gpu_threads_code_takes_the_same_steps_on_the_cpu(states):
@@ -142,6 +145,7 @@ def test_the_cuda_kernel_builds(sizes):
     assert b"walk_paths" in library.read_bytes()
 
 
+@pytest.mark.slow
 @on_cpu
 @pytest.mark.parametrize(
     "source", [build.SOURCES / "cpu.cc", HERE / "native" / "threads_in_turn.cc"], ids=["cpu", "gpu"]
@@ -157,6 +161,7 @@ def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @on_cpu
 def test_processes_that_start_together_agree_on_the_kernel_and_later_ones_build_none(tmp_path):
     program = (

@@ -27,6 +27,7 @@ def test_every_config_is_valid_and_every_figure_of_the_docs_is_shown():
     assert shown == {file.name for file in (ROOT / "docs" / "figures").iterdir()}
 
 
+@pytest.mark.slow
 def test_quick_mode_makes_a_figure_and_judges_nothing(tmp_path):
     outcome = invoke("reproduce", "closed_classes", "--quick", "--out", tmp_path)
     assert outcome.exit_code == 0, outcome.output

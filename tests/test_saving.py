@@ -67,6 +67,7 @@ def at_write(monkeypatch, action):
     monkeypatch.setattr(os, "fsync", lambda descriptor: (action(next(counter)), sync(descriptor)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [SHORT, sj.PlanningSandbox(episodes=6, episode_length=300)], ids=lambda x: x.name)
 def test_a_sweep_goes_on_from_its_folder_as_it_stood_at_any_moment(
     learner, tmp_path, monkeypatch, saving_every_episode, episodes_run
@@ -203,6 +204,7 @@ def test_a_wider_grid_goes_on_only_with_the_same_function(game, message):
     assert re.match(message, found[0]) if message else not found
 
 
+@pytest.mark.slow
 def test_a_sweep_grows_by_shorter_runs_and_from_a_grid_to_a_list(tmp_path, episodes_run):
     first = run(tmp_path, 1, {"episodes": [6]}, record=sj.Record(every=3, step_every=200), errors=False)
     episodes_run.clear()

@@ -28,6 +28,7 @@ def paying(reward, **options):
     return sj.tabular_game(GO_THERE, reward, discount=0.0, **options)
 
 
+@pytest.mark.slow
 def test_games_keep_the_variables_and_arrays_that_their_functions_read():
     table, bonuses, games = np.zeros((2, 2)), (0.0, 1.0, 2.0), []
 
@@ -109,6 +110,7 @@ def test_a_function_is_read_again_for_another_precision_or_process_only_if_it_is
         share_in_state_1(stale)
 
 
+@pytest.mark.slow
 def test_solve_is_differentiable_in_a_value_that_the_game_closes_over():
     slope = jax.grad(lambda bonus: share_in_state_1(paying(lambda *_: jnp.array([[0, bonus]] * 2))))(0.7)
     np.testing.assert_allclose(slope, logistic(0.7) * (1 - logistic(0.7)), rtol=1e-4)

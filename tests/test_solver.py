@@ -26,6 +26,7 @@ def numpy_residual(game, inverse_temperature, mean_field):
     return abs(np.einsum("s,sa,sat->t", mean_field / policy.sum(1), policy, kernel) - mean_field).sum()
 
 
+@pytest.mark.slow
 def test_two_hundred_hard_random_games():
     for seed in range(200):
         kind, game, inverse_temperature = random_games.random_game(seed)
@@ -51,6 +52,7 @@ def test_several_closed_classes_keep_the_shares_they_start_with():
     np.testing.assert_allclose(sj.solve(game, 1).mean_field, [0.3, 0.7, 0], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_jit_and_vmap_where_iteration_settles_and_where_it_cycles():
     def infected(inverse_temperature, recovery):
         found = sj.solve(sj.games.sis(recovery=recovery), inverse_temperature)
@@ -62,6 +64,7 @@ def test_jit_and_vmap_where_iteration_settles_and_where_it_cycles():
     np.testing.assert_allclose(shares[:4], [infected(*case)[0] for case in cases[:4]], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inverse_temperature", [2.0, 300.0])
 def test_gradients_match_finite_differences(inverse_temperature):
     check_grads(sis_answer, (inverse_temperature, 0.8, 0.5, 0.9), 1, eps=1e-6, atol=1e-6, rtol=1e-5)
@@ -72,6 +75,7 @@ def sis_answer(inverse_temperature, infection, cost, discount):
     return sj.solve(sj.games.sis(infection, distancing_cost=cost, discount=discount), inverse_temperature)[:3]
 
 
+@pytest.mark.slow
 def test_large_games_are_solved_and_differentiated_without_a_matrix(monkeypatch):
     """A game with masks, passed off as large."""
 
@@ -86,6 +90,7 @@ def test_large_games_are_solved_and_differentiated_without_a_matrix(monkeypatch)
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_a_crowd_that_starts_in_a_corner_is_solved():
     """The continuation from p₁ runs along the floor of log μ."""
     aim = np.clip(np.arange(40)[:, None] + np.array([-1, 0, 1]), 0, 39)

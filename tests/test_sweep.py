@@ -70,6 +70,7 @@ def test_a_search_covers_its_ranges_evenly_and_can_be_extended(method):
     assert kstest(logs, uniform(-1, 4).cdf).pvalue > (0.999 if method == "sobol" else 0.01)
 
 
+@pytest.mark.slow
 def test_a_games_size_can_be_swept_and_compiles_once_for_each(monkeypatch):
     programs, warm_up = [], Program.warm_up
     monkeypatch.setattr(Program, "warm_up", lambda *arguments: programs.append(warm_up(*arguments)))
@@ -152,6 +153,7 @@ def test_unreadable_results_are_named(saved, tmp_path):
         sj.load(tmp_path)
 
 
+@pytest.mark.slow
 def test_run_lengths_can_be_swept_in_float64(float64):
     results = sj.sweep(GAME, SHORT, [7, 2], {"learner.episodes": [4, 10]}, errors=False)
     assert results["mean_field"].dtype == np.float64

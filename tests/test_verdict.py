@@ -3,11 +3,13 @@
 import accuracy
 import jax
 import numpy as np
+import pytest
 import random_games
 
 import sandbox_jax as sj
 
 
+@pytest.mark.slow
 def test_no_wrong_run_is_called_converged_and_most_right_ones_are():
     errors, runs = accuracy.on_hard_games(sj.Sandbox, range(200))
     converged = runs.converged
@@ -17,6 +19,7 @@ def test_no_wrong_run_is_called_converged_and_most_right_ones_are():
     assert converged[errors < 0.02].mean() >= 0.9
 
 
+@pytest.mark.slow
 def test_the_known_limit_is_a_point_that_is_almost_an_equilibrium():
     """Just past a fold no equilibrium is left, but the equations nearly hold, and no sample shows otherwise."""
     _, game, inverse_temperature = random_games.random_game(1167)

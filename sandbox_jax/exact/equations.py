@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -29,7 +30,7 @@ class Equations(NamedTuple):
     @classmethod
     def of(cls, game: TabularGame, inverse_temperature: Array) -> "Equations":
         # A ramp, since a reward that depends on μ alone is flat at the uniform one.
-        ramp = normalised(as_float(jnp.arange(game.num_states)) + game.num_states / 2)
+        ramp = as_float(normalised(np.arange(game.num_states) + game.num_states / 2))
         rewards = lax.stop_gradient(read(game, game.rewards, ramp))
         offset = rewards.max()
         scale = offset - jnp.where(game.allowed, rewards, offset).min()
@@ -51,10 +52,14 @@ class Equations(NamedTuple):
 
     def tables(self, mean_field: Array) -> tuple[Kernel, Array]:
         # A trial point may leave the simplex, where the game is not defined.
-        seen = normalised(jnp.maximum(mean_field, 0))
+        kernel, rewards = self.tables_at(normalised(jnp.maximum(mean_field, 0)))
+        return kernel._replace(weights=normalised(kernel.weights)), rewards
+
+    def tables_at(self, seen: Array) -> tuple[Kernel, Array]:
+        """At a distribution [S]: the kernel, whose rows sum to 1 only in the game's precision, and scaled rewards."""
         kernel, rewards = read(self.game, lambda seen: (self.game.kernel(seen), self.game.rewards(seen)), seen)
         rewards = (jnp.where(self.game.allowed, rewards, 0) - self.offset) / self.scale
-        return kernel._replace(weights=normalised(kernel.weights)), jnp.where(self.game.allowed, rewards, -jnp.inf)
+        return kernel, jnp.where(self.game.allowed, rewards, -jnp.inf)
 
     def point(self, mean_field: Array, q_values: Array | None = None) -> Array:
         """The x [2S] whose values are optimal at this mean field, from its scaled Q [S, A] if that is known."""

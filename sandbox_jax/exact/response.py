@@ -56,11 +56,11 @@ class Problem(NamedTuple):
         """
         equations, game = self.equations, self.equations.game
         mean_field = normalised(jnp.maximum(mean_field, 0))
-        kernel, rewards = equations.tables(mean_field)
+        kernel, rewards = equations.tables_at(mean_field)
         sizes = jnp.where(game.allowed, jnp.abs(lax.stop_gradient(rewards) + equations.offset / equations.scale), 0)
-        rewards += nudge * equations.rounding * sizes * _scatter(rewards)
-        kernel = kernel._replace(weights=kernel.weights * (1 + nudge * equations.rounding * _scatter(kernel.weights)))
-        kernel = kernel._replace(weights=normalised(kernel.weights))
+        nudge *= equations.rounding
+        rewards += nudge * sizes * _scatter(rewards)
+        kernel = kernel._replace(weights=normalised(kernel.weights * (1 + nudge * _scatter(kernel.weights))))
         q_values = optimal_q_values(kernel, rewards, equations.discount, guess)
         policy = boltzmann_policy(q_values, level * equations.sharpness)
         residual = _residual(kernel, policy, mean_field)
@@ -74,7 +74,7 @@ class Problem(NamedTuple):
         Such a move was in use earlier, so the population goes on from where it has travelled, and not from p₁.
         """
         game = self.equations.game
-        start = normalised(game.initial_distribution.astype(mean_field.dtype))
+        start = game.initial_distribution.astype(mean_field.dtype)
         dry = read(game, game.dry_moves, mean_field) & (kernel.weights > 0)
         kernel = kernel._replace(weights=jnp.where(dry, 0, kernel.weights))
         return kernel, jnp.where(dry.any(), self.travelled, start), dry.any()

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -87,7 +88,15 @@ class Program:
 
     def warm_up(self, batch: Batch, device: jax.Device | None) -> None:
         """Compile all that `work` will call."""
-        with jax.enable_x64(self.float64), jax.default_device(device):
+
+        def solve_first(equilibria: Equilibria) -> None:
+            with jax.enable_x64(self.float64), jax.default_device(device):
+                equilibria.first(*self._setting(batch, 0))
+
+        # Tracing takes one core, which leaves another for the solver.
+        with ThreadPoolExecutor(1) as pool, jax.enable_x64(self.float64), jax.default_device(device):
+            if self.with_errors:
+                pool.submit(solve_first, self._equilibria)
             numbers = self._numbers(batch)
             states = _advance(*numbers, self._started(batch, numbers), np.int32(0))
             clock = np.zeros(1 + states.history.episode.shape[1])

@@ -6,6 +6,8 @@ import pytest
 
 import sandbox_jax as sj
 
+pytestmark = pytest.mark.slow
+
 GAME = sj.games.congestion_grid()
 
 

@@ -7,7 +7,7 @@ import pytest
 import sandbox_jax as sj
 from sandbox_jax.config import read_config
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("float64")]
 
 
 def approach(game, inverse_temperatures, measure, known, within):
@@ -61,7 +61,6 @@ def test_linear_quadratic():
     )
 
 
-@pytest.mark.slow
 def test_capital_accumulation():
     game = sj.games.capital_accumulation()
     assets, productivity = (np.array(values) for _, values in game.states.coordinates)

@@ -13,6 +13,8 @@ import jax
 import sandbox_jax as sj
 from neighbour_of_the_game import NAMES
 
+pytestmark = pytest.mark.slow
+
 def step(key, state, action, mean_field, params):
     return action, params["price"] * mean_field[state] + jax.random.normal(key)
 
@@ -44,7 +46,6 @@ def test_a_count_for_a_users_function_may_be_written_like_a_float(folder):
     assert read_config(str(config(folder, '[game]\nname = "random:ring"\nsize = 1e1'))).game.num_states == 10
 
 
-@pytest.mark.slow
 def test_a_simulator_in_a_file_beside_the_config_runs_and_its_names_stay_text(folder):
     text = '[game]\nname = "random:build"\ndiscount = 0.25\nprice = -2' + LEARNER
     outcome = invoke("run", config(folder, text), "--out", folder / "out")

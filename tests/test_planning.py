@@ -13,6 +13,8 @@ import sandbox_jax as sj
 from sandbox_jax.learners.planning import plans
 from sandbox_jax.operators import Kernel
 
+pytestmark = pytest.mark.slow
+
 GRID = sj.games.congestion_grid()
 SHORT = sj.PlanningSandbox(episodes=150, episode_length=1000)
 KEY = jax.random.key(0)
@@ -40,7 +42,6 @@ def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
     assert results.attrs["steps"] == results["samples"].sum()
 
 
-@pytest.mark.slow
 def test_the_papers_samples_give_the_policy_too_at_a_large_inverse_temperature():
     results = sj.sweep(GRID, sj.PlanningSandbox(), 32, {"inverse_temperature": [3, 30]})
     assert results["mean_field_error"].median("seed").max() <= 0.002
@@ -49,7 +50,6 @@ def test_the_papers_samples_give_the_policy_too_at_a_large_inverse_temperature()
         assert_error_bar_is_honest(results.sel(inverse_temperature=inverse_temperature))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "seed", "limit"), [(random_games.ordinary_game, 1007, 0.005), (random_games.slow_game, 1003, 0.03)]
 )
@@ -60,7 +60,6 @@ def test_fresh_games_meet_their_targets(family, seed, limit):
     assert_error_bar_is_honest(results)
 
 
-@pytest.mark.slow
 def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
     errors, runs = accuracy.on_hard_games(sj.PlanningSandbox, range(100))
     assert (errors < 0.02).mean() > 0.8
@@ -69,7 +68,6 @@ def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
     assert runs.converged[errors < 0.02].mean() >= 0.9
 
 
-@pytest.mark.slow
 def test_a_far_reward_is_found_before_a_run_is_called_converged():
     """RiverSwim: drifting down pays a little at once, and swimming all the way up pays far more."""
     places = np.arange(20)
@@ -89,7 +87,6 @@ def test_a_far_reward_is_found_before_a_run_is_called_converged():
     assert early.verdict.under_explored[short_of_the_end].all()
 
 
-@pytest.mark.slow
 def test_moves_of_a_tiny_chance_still_decide_the_equilibrium():
     """Two towns, one of which pays 0.02 more. Moving costs 6, so about 1 agent in 10⁸ does."""
     towns = sj.tabular_game(np.tile(np.eye(2), (2, 1, 1)), [[0, -6], [-5.98, 0.02]], discount=0.9)
@@ -103,7 +100,6 @@ def test_moves_of_a_tiny_chance_still_decide_the_equilibrium():
     assert not in_float32.converged or abs(in_float32.mean_field[0] - poorer) < 0.01
 
 
-@pytest.mark.slow
 def test_a_game_that_feeds_back_one_for_one_is_not_called_converged_on_its_way():
     """Logit coordination at its critical λ, where a step of the population moves μ only a little."""
     go_there = np.tile(np.eye(2), (2, 1, 1))
@@ -125,7 +121,6 @@ def test_a_plan_follows_a_long_chain_to_its_end():
     np.testing.assert_allclose(q_values.max(-1) + level, 0.95 ** np.arange(39, -1, -1) / 0.05, rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_masks_random_rewards_periods_and_any_scale_of_reward():
     allowed = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]], bool)
 
@@ -155,7 +150,6 @@ def test_masks_random_rewards_periods_and_any_scale_of_reward():
         assert not run.policy[~allowed].any()
 
 
-@pytest.mark.slow
 def test_states_left_for_good_get_no_mass_in_a_game_too_large_to_factor():
     game = sj.games.congestion_grid(size=15, one_way=True)
     run, exact = sj.learn(game, sj.PlanningSandbox(episodes=60), KEY), sj.solve(game, 3.0)
@@ -164,7 +158,6 @@ def test_states_left_for_good_get_no_mass_in_a_game_too_large_to_factor():
     assert run.mean_field[~run.reached].sum() < 1e-4
 
 
-@pytest.mark.slow
 def test_episodes_pauses_and_batches_change_nothing():
     whole = sj.learn(GRID, SHORT, KEY)
     chex.assert_trees_all_equal(sj.learn(GRID, SHORT, state=sj.learn(GRID, SHORT, KEY, until=77).state), whole)
@@ -176,7 +169,6 @@ def test_episodes_pauses_and_batches_change_nothing():
     np.testing.assert_allclose(batch.mean_field, [loose.mean_field, whole.mean_field], atol=1e-4)
 
 
-@pytest.mark.slow
 def test_too_few_samples_or_a_broken_game_are_reported():
     run = sj.learn(GRID, SHORT, KEY, until=1)
     assert run.error_bar == 2

@@ -15,6 +15,8 @@ import sandbox_jax as sj
 from sandbox_jax.population.crowd import _picked
 from sandbox_jax.rollout import noise
 
+pytestmark = pytest.mark.slow
+
 KEY, GRID = jax.random.key(0), sj.games.congestion_grid()
 DISCOUNT, START = 0.6, np.array([0.3, 0.7])
 POLICY = np.array([[0.7, 0.3], [0.4, 0.6]])
@@ -57,7 +59,6 @@ def enumerated_returns(policies):
     return START[joint].prod(1) @ np.linalg.solve(np.eye(len(joint)) - DISCOUNT * chain, rewards)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "agents"), [("tables", 2), ("tables", 3), ("simulator", 3)])
 def test_returns_and_epsilon_match_enumeration(kind, agents):
     own = np.stack([np.eye(2), *[POLICY] * (agents - 1)])
@@ -80,7 +81,6 @@ def test_returns_and_epsilon_match_enumeration(kind, agents):
         assert 0.91 < np.mean((many.low <= max(gains.values())) & (max(gains.values()) <= many.high)) < 0.99
 
 
-@pytest.mark.slow
 def test_the_distance_from_the_mean_field_falls_like_the_root_of_n():
     exact, counts = sj.solve(GRID, 3), np.array([100, 3000, 100_000])
     plays = [sj.play(GRID, exact.policy, KEY, agents, 250) for agents in counts]
@@ -92,7 +92,6 @@ def test_the_distance_from_the_mean_field_falls_like_the_root_of_n():
     np.testing.assert_allclose(plays[-1].distribution[0], 1 / 25, atol=0.003)
 
 
-@pytest.mark.slow
 def test_among_many_agents_epsilon_is_the_exploitability_also_of_a_policy_that_hides_in_a_corner():
     exact, game = sj.solve(GRID, 3), GRID.replace(jostle=0)
     gap = sj.nash_gap(GRID, exact.policy, KEY, 5000, trials=64, initial_distribution=exact.mean_field)
@@ -133,7 +132,6 @@ def test_independent_learners_match_a_plain_loop(float64):
     assert run.exploitability[-1] == pytest.approx(np.mean(gains))
 
 
-@pytest.mark.slow
 def test_actions_that_are_not_allowed_are_never_taken_or_saved_as_numbers(tmp_path):
     allowed = np.array([[True, False], [True, True]])
     game = sj.simulated_game(simulator, allowed=allowed, states=["é", "=b"], **SHARED)

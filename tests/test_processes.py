@@ -16,7 +16,10 @@ from test_cli import invoke
 import sandbox_jax as sj
 from sandbox_jax.sweeps import workers
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
+]
 
 KILLED_AT_A_WRITE = """
 import itertools, os, signal, sys, test_processes
@@ -68,20 +71,17 @@ def client():
         yield client
 
 
-@pytest.mark.slow
 def test_a_sweep_killed_and_resumed_is_the_same_bit_for_bit(tmp_path, whole):
     assert exit_code_of(KILLED_AT_A_WRITE, tmp_path) == -signal.SIGKILL
     assert list(tmp_path.glob("checkpoints/*.npz"))
     xr.testing.assert_equal(sweep(tmp_path), whole)
 
 
-@pytest.mark.slow
 def test_several_devices_are_all_used_and_change_nothing(tmp_path, whole):
     assert exit_code_of(ON_THREE_DEVICES, tmp_path) == 0
     xr.testing.assert_allclose(sj.load(tmp_path), whole, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(tmp_path, whole, client, monkeypatch):
     monkeypatch.setattr(workers, "_CLUSTER_TURN_SECONDS", 0.3)
     pids, killed = client.run(os.getpid), []
@@ -98,7 +98,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(tmp_path, whole, c
     xr.testing.assert_allclose(results, whole, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_the_command_sends_a_users_own_game_to_a_scheduler(tmp_path, client):
     (tmp_path / "mine.py").write_text(USERS_GAME)
     text = '[game]\nname = "mine:build"\n[learner]\nname = "sandbox"\nepisodes = 50\nepisode_length = 2000'

@@ -11,6 +11,8 @@ from test_docs import PAGES, ROOT
 from sandbox_jax.config import read_config
 from sandbox_jax.reproduce.claims import FAILS, HOLDS, HOLDS_WITH_ROOM, fitted_slope
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_slope_and_its_interval_recover_a_known_power():
     x, rng = np.arange(6.0), np.random.default_rng(0)
@@ -27,7 +29,6 @@ def test_every_config_is_valid_and_every_figure_of_the_docs_is_shown():
     assert shown == {file.name for file in (ROOT / "docs" / "figures").iterdir()}
 
 
-@pytest.mark.slow
 def test_quick_mode_makes_a_figure_and_judges_nothing(tmp_path):
     outcome = invoke("reproduce", "closed_classes", "--quick", "--out", tmp_path)
     assert outcome.exit_code == 0, outcome.output

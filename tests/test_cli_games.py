@@ -7,13 +7,13 @@ from test_cli import invoke
 import sandbox_jax as sj
 from sandbox_jax.config import read_config
 
+pytestmark = pytest.mark.slow
+
 LEARNER = "\n[learner]\nepisodes = 5\nepisode_length = 200\n"
 MODULE = r"""
 import jax
 import sandbox_jax as sj
 from neighbour_of_the_game import NAMES
-
-pytestmark = pytest.mark.slow
 
 def step(key, state, action, mean_field, params):
     return action, params["price"] * mean_field[state] + jax.random.normal(key)

@@ -97,8 +97,7 @@ def test_damage_anywhere_in_a_piece_is_named_or_changes_nothing(out, caplog):
 
 
 def test_a_copy_that_xarray_has_edited_and_saved_still_opens(out):
-    with xr.open_dataset(out / "results.nc") as results:
-        results.isel(seed=[1]).to_netcdf(out / "one.nc")
+    xr.load_dataset(out / "results.nc").isel(seed=[1]).to_netcdf(out / "one.nc")
     xr.testing.assert_equal(sj.load(out / "one.nc"), sj.load(out).isel(seed=[1]))
 
 

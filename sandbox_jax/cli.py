@@ -114,7 +114,8 @@ def solve(
                 store.require_unused(folder)
             equilibria = solve_grid(plan)
             if folder is not None:
-                store.clear(folder)
+                if overwrite:
+                    store.clear(folder)
                 store.save(equilibria, folder / store.RESULTS_FILE)
         for place in range(len(plan.settings)):
             print_equilibrium(at_place(equilibria, place), console)

@@ -139,7 +139,7 @@ def judge(game: Game, environment: Environment, learner: Learner, window: Window
     visits = normalised(seen.visits.sum(-1))
     kernel, rewards = environment.estimated_game(seen)
     # Without their common level, large rewards cannot round the differences in Q.
-    usual = (seen.reward_sums.sum() / seen.visits.sum()).astype(rewards.dtype)
+    usual = rewards[visits.argmax()].max()
     q_values = optimal_q_values(kernel, rewards - usual, environment.discount)
     response = boltzmann_policy(q_values, learner.inverse_temperature)
     settled = stationary_law(kernel, response, means.mean_field, lost_share(seen.visits.sum(-1))).law

@@ -118,6 +118,13 @@ def test_without_names_tables_are_matched_to_each_other_or_by_number():
     np.testing.assert_array_equal(dense_tables(game(reward=by_cell, states=cells))[1], PAY)
 
 
+def test_tables_that_could_be_read_two_ways_are_refused():
+    with pytest.raises(ValueError, match="may be places or labels"):
+        game(reward=pd.DataFrame(PAY), states=[2, 1, 0])
+    with pytest.raises(ValueError, match="the state 'mid'"):
+        game(np.full((3, 3, 3), 1 / 3), pd.DataFrame(np.eye(3), ["low", "mid", "high"]), states=STATES)
+
+
 @pytest.mark.parametrize("row", [[0.333] * 3, [0.33] * 3, [0.167, 0.167, 0.667], [0.6667, 0.1667, 0.1667]])
 def test_rows_rounded_in_print_are_scaled(row):
     built = game(np.broadcast_to(row, (3, 2, 3)), initial_distribution=row)

@@ -73,13 +73,20 @@ def search(
     sweeps = min(
         max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS
     )
-    travelled, is_near = fetched(_iterate(equations, first, opening.q_values, sweeps))
+    origin, near_origin = first, opening
+    if guess is not None and not linear.is_small(game):
+        # From far off, Newton's method is slow on a large game.
+        origin, guess = xp.asarray(guess, float), None
+        near_origin = newton.response_to(Problem(equations, first), origin)
+    travelled, is_near = fetched(_iterate(equations, origin, near_origin.q_values, sweeps))
     rows = _attempts(first, travelled, is_near, guess, steps, has_curve)
     attempts = _Attempt(*(xp.stack(column) for column in zip(*rows, strict=True)))
 
     def by_newton(problem: Problem, state: newton.Search) -> newton.Search:
         if xp is not jnp:
-            patience.tell(lambda: f"about {state.point.drift:.1e} from an equilibrium at {state.level:.1%} of λ")
+            patience.tell(
+                lambda: f"about {min(state.point.drift, 2):.2g} in L1 from an equilibrium at {state.level:.0%} of λ"
+            )
         return newton.step(problem, state)
 
     def try_next(loop: _Standing) -> _Standing:

@@ -52,8 +52,13 @@ def matched(name: str, table: Any, roles: Sequence[str], known: Known) -> Any:
     if values.ndim != len(roles):
         return values
     orders = [order for order in itertools.permutations(range(len(roles))) if _is_plausible(order, titles, roles)]
-    faults = []
+    faults: list[ValueError] = []
     for order in orders or [tuple(range(len(roles)))]:
+        # Past the first order, only labels that fit are a reason to turn a table.
+        if faults and not any(
+            _fits(labels[axis], role, known) for axis, role in zip(order, roles, strict=True) if order[axis] != axis
+        ):
+            continue
         trial = dict(known)
         try:
             places = [_places(name, labels[axis], role, trial) for axis, role in zip(order, roles, strict=True)]
@@ -71,8 +76,7 @@ def matched_param(name: str, value: Any, known: Known) -> Any:
         return value
 
     def places(labels: list[Any] | None) -> Any:
-        keys = Counter(map(_key, labels or ()))
-        fitting = [role for role, own in known.items() if keys == Counter(map(_key, own))]
+        fitting = [role for role in known if _fits(labels, role, known)]
         return _places(name, labels, fitting[0], known) if fitting else slice(None)
 
     return _taken(parts[0], list(map(places, parts[2])))
@@ -117,6 +121,11 @@ def _parts(name: str, table: Any, rank: int) -> tuple[np.ndarray, list[Any], lis
     return None
 
 
+def _fits(labels: list[Any] | None, role: str, known: Known) -> bool:
+    own = known.get(ACTION if role == ACTION else STATE, ())
+    return bool(labels) and Counter(map(_key, labels or ())) == Counter(map(_key, own))
+
+
 def _is_plausible(order: Sequence[int], titles: list[Any], roles: Sequence[str]) -> bool:
     """Axes go where their titles say. Without titles, the state's stays before the next state's."""
     said = [_ROLES.get(str(titles[axis]).lower()) for axis in order]
@@ -137,8 +146,13 @@ def _places(name: str, labels: list[Any] | None, role: str, known: Known) -> Any
         known[kind] = labels
     own = known.get(kind, range(len(labels)))
     wanted = list(map(_key, own))
-    if keys == wanted or (keys == numbers and set(keys) != set(wanted)):
-        # Rows that are only numbered have no labels.
+    if keys == numbers != wanted and set(keys) == set(wanted):
+        raise ValueError(
+            f"{name} has the {kind}s 0, 1, 2, ..., which may be places or labels: put it in the order of the game's "
+            f"{kind}s, {validation.shown(list(own))}, and pass its `.to_numpy()`."
+        )
+    # Rows that are only numbered have no labels.
+    if keys in (wanted, numbers):
         return slice(None)
     places, listed = {key: place for place, key in enumerate(keys)}, validation.shown(list(own))
     members = set(wanted)

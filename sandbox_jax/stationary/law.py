@@ -58,20 +58,24 @@ def _by_matrix(chain: Array, start: Array) -> Limit:
     # The last row follows the agents from their start. The last column is the time that each move stands for.
     moves = jnp.block([[chain, jnp.ones_like(start)[:, None]], [start[None, :], jnp.zeros((1, 1), start.dtype)]])
 
-    def eliminate(moves: Array, state: Array) -> tuple[Array, Any]:
-        onward = jnp.where(places == state, 0, moves[state])
+    def eliminate(loop: Any, state: Array) -> tuple[Any, Any]:
+        # Each update waits for the next turn. Otherwise XLA works both its factors out again for every entry.
+        moves, gone, visits, onward = loop
+        moves += visits[:, None] * onward[None, :]
+        onward = jnp.where(gone | (places == state), 0, moves[state])
         leaving, time = onward[:size].sum(), onward[size]
         is_root = leaving * longest <= time
         visits = jnp.where(is_root | (places <= state), 0, moves[:, state] / jnp.where(is_root, 1, leaving))
-        moves = jnp.where((places == state)[None, :] & ~is_root, 0, moves + visits[:, None] * onward[None, :])
-        return moves, (visits[:size], time, is_root)
+        return (moves, gone | ((places == state) & ~is_root), visits, onward), (visits[:size], time, is_root)
 
-    moves, (visits, return_times, roots) = lax.scan(eliminate, moves, places[:size])
+    none = jnp.zeros_like(moves[0])
+    last, (visits, return_times, roots) = lax.scan(eliminate, (moves, places < 0, none, none), places[:size])
+    arrived = last[0][size] + last[2][size] * last[3]
 
     def restore(law: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         return law.at[step[0]].add((law * step[1]).sum()), None
 
-    at_roots = jnp.where(roots, moves[size, :size] / return_times, 0)
+    at_roots = jnp.where(roots, arrived[:size] / return_times, 0)
     return Limit(normalised(lax.scan(restore, at_roots, (places[:size], visits), reverse=True)[0]), roots)
 
 

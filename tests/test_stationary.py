@@ -1,17 +1,19 @@
 """Limits of chains with closed classes, transient states, periods and rare moves, against exact fractions."""
 
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 import rational
 
 import sandbox_jax as sj
 from sandbox_jax import bellman
 from sandbox_jax.operators import Kernel
-from sandbox_jax.stationary import stationary_law
+from sandbox_jax.stationary import sparse, stationary_law
 
 SIZE = 12
 both_precisions = pytest.mark.parametrize("precise", [False, True], ids=["float32", "float64"])
@@ -107,3 +109,18 @@ def test_values_on_a_slow_ring_with_a_discount_near_one(float64, size):
     np.testing.assert_allclose(found[:, 0], gain * wave, atol=1e-6 * gain)
     slope = jax.jit(jax.grad(lambda rewards: bellman.optimal_q_values(kernel, rewards, discount)[:, 0] @ wave))
     np.testing.assert_allclose(slope(wave[:, None])[:, 0], gain * wave, atol=1e-6 * gain)
+
+
+def test_factors_made_for_many_threads_are_freed():
+    states, process = np.arange(900), psutil.Process()
+    origins, arrivals = states.repeat(2), ((states[:, None] + [1, 30]) % 900).ravel()
+
+    def memory_after(seeds):
+        for seed in seeds:
+            with ThreadPoolExecutor(1) as fresh:
+                fresh.submit(sparse.law, origins, arrivals, np.random.default_rng(seed).random(1800), states + 1.0)
+        return process.memory_info().vms
+
+    # Each set of factors reserves about 2 MB.
+    before = memory_after(range(10))
+    assert memory_after(range(10, 210)) - before < 100e6

@@ -7,6 +7,7 @@ I − P without the roots of the closed classes: x T⁻¹ counts the visits of a
 import collections
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,14 @@ from sandbox_jax.stationary.factors import factors_of
 _LONG_STEPS, _STIFF_STEPS, _HOPELESS_STEPS = 1e9, 1e12, 1e14
 _GUESSING_STEPS = 20
 _REMEMBERED_CHAINS = 2
+# JAX calls back from any of its threads, and SciPy's LU leaks its memory unless the thread that made it frees it.
+_worker = ThreadPoolExecutor(1, "sandbox_jax-chains")
 
 
 def _or_nan(*shaped_like: int) -> Callable[[Any], Any]:
     """Failures are data here, since an exception would end a whole batch. The places tell the results' shapes."""
 
     def decorate(function: Any) -> Any:
-        @functools.wraps(function)
         def guarded(*arrays: np.ndarray) -> Any:
             try:
                 if all(np.isfinite(array).all() for array in arrays):
@@ -36,7 +38,7 @@ def _or_nan(*shaped_like: int) -> Callable[[Any], Any]:
                 pass
             return [np.full(len(arrays[place]), np.nan) for place in shaped_like]
 
-        return guarded
+        return functools.wraps(function)(lambda *arrays: _worker.submit(guarded, *arrays).result())
 
     return decorate
 
@@ -129,11 +131,13 @@ class _Chain:
         """The visits [S] that decide in which class the agents end."""
         return self.visits(self._start) * (self.law == 0) if self.roots.sum() > 1 else np.zeros(len(self.law))
 
-    @functools.cached_property
+    @property
     def well_rooted(self) -> "_Chain":
         """The same chain; if its roots are slow to reach, with the fullest states as its roots."""
-        if self.slowest <= _LONG_STEPS:
-            return self
+        return self if self.slowest <= _LONG_STEPS else self._rooted_again
+
+    @functools.cached_property
+    def _rooted_again(self) -> "_Chain":
         spread = self.limit(self.roots.astype(float))
         return _Chain(self._moves, self._start, self._heaviest(spread) & (spread > 0))
 
@@ -143,12 +147,12 @@ class _Chain:
 
 
 def _remembering(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Newton's method asks for many solves with one chain, and JAX calls back from any of its threads."""
+    """Newton's method asks for many solves with one chain."""
     latest: collections.deque[tuple[list[np.ndarray], Any]] = collections.deque(maxlen=_REMEMBERED_CHAINS)
 
     @functools.wraps(function)
     def remembered(*arrays: np.ndarray) -> Any:
-        for known, result in latest.copy():
+        for known, result in latest:
             if all(map(np.array_equal, arrays[::-1], known[::-1])):
                 return result
         result = function(*arrays)

@@ -134,11 +134,13 @@ def _discounted_limit(backup: Callable[..., Any], values: Array, discount: Any, 
             ahead = values + relative_solve(kernel.chain(going_on), uneven)
         else:
             solve = functools.partial(opaque.on_host, sparse.discounted_values, [values])
-            # A loop of at most one trip: under `vmap`, a `cond` would always take it.
+            # A loop of at most one trip: under `vmap`, a `cond` would always take it. The solve reads the carry, or
+            # XLA would move it out of the loop.
+            is_due = is_moving & (rounds >= sweeps)
             ahead = lax.while_loop(
                 lambda trip: trip[0],
-                lambda _: (False, values + solve(*kernel.moves(going_on), uneven, 1 - discount)[0]),
-                (is_moving & (rounds >= sweeps), swept),
+                lambda trip: (False, values + solve(*kernel.moves(going_on), trip[1], 1 - discount)[0]),
+                (is_due, jnp.where(is_due, uneven, swept)),
             )[1]
         return values + change[middle] / (1 - discount), ahead, is_moving & (rounds < sweeps + solves), rounds + 1
 

@@ -83,7 +83,7 @@ def search(
     attempts = _Attempt(*(xp.stack(column) for column in zip(*rows, strict=True)))
 
     def by_newton(problem: Problem, state: newton.Search) -> newton.Search:
-        if xp is not jnp:
+        if xp is not jnp and state.steps:
             patience.tell(
                 lambda: f"about {min(state.point.drift, 2):.2g} in L1 from an equilibrium at {state.level:.0%} of λ"
             )

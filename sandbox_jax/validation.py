@@ -139,6 +139,11 @@ def array(name: str, value: Any) -> Any:
         plain = [np.nan if each is pd.NA else each if isinstance(each, _WHOLE) else float(each) for each in table.flat]
         table = np.array(plain).reshape(table.shape)
     if table.dtype.kind not in "biuf":
+        if isinstance(value, pd.DataFrame | pd.Series):
+            # Text in one cell makes text of its whole column.
+            cells = pd.Series(table.ravel(), dtype=object)
+            for cell in cells[pd.to_numeric(cells, errors="coerce").isna() & cells.notna()][:1]:
+                raise ValueError(f"{name} holds {cell!r}: it must hold numbers only.")
         raise ValueError(f"{name} = {shown(value)} is not allowed: it must hold numbers only.")
     return table
 

@@ -171,6 +171,7 @@ def test_what_minus_infinity_forbids_follows_the_params():
         ({"transition": LONG.drop(("low", "act", "low"))}, r"state 0 \('low'\), action 1 \('act'\).* holds nan"),
         ({"reward": FRAME.rename(index={"middle": "mid"})}, "reward has the state 'mid', which is not among"),
         ({"reward": FRAME.rename(columns={"act": "Act"})}, "reward has the action 'Act'"),
+        ({"reward": FRAME.astype(str).replace("3.0", "#DIV/0!")}, "reward holds '#DIV/0!'"),
         ({"reward": FRAME.drop("high")}, "reward lacks the state 'high'"),
         ({"reward": pd.concat([FRAME, FRAME[:1]])}, "reward has the state 'low' 2 times"),
         ({"reward": FRAME.convert_dtypes().mask(FRAME == 3)}, r"state 1 \('middle'\), action 1.* is nan"),

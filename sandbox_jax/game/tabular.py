@@ -249,9 +249,8 @@ def _row_fault(rows: np.ndarray, state: int, action: int, is_dense: bool) -> str
         return f"holds {row[~np.isfinite(row)][0]}: probabilities must be finite."
     if row.min() < 0:
         return f"holds {row.min():.6g}: probabilities must be at least 0."
-    hint = forms.order_hint(rows.shape, rows.shape, rows) if is_dense else ""
-    if hint:
-        hint = f" Another axis does.{hint}"
-    elif abs(row.sum() - 1) <= validation.MOST_ROUNDING:
+    if abs(row.sum() - 1) <= validation.MOST_ROUNDING:
         hint = " If that is only rounding, divide each row by its sum."
+    elif hint := forms.order_hint(rows.shape, rows.shape, rows) if is_dense else "":
+        hint = f" Another axis does.{hint}"
     return f"sums to {row.sum():.6g}: each row must sum to 1.{hint}"

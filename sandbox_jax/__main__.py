@@ -1,3 +1,3 @@
-from sandbox_jax.cli import app
+from sandbox_jax.cli import main
 
-app(prog_name="sandbox-jax")
+main()

@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 import sandbox_jax as sj
-from sandbox_jax.sweeps import store
+from sandbox_jax.storage import store
 from sandbox_jax.sweeps.workers import LocalWorkers
 
 KILLS, LONGEST_LIFE_SECONDS = 20, 10

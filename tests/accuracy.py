@@ -12,7 +12,7 @@ import numpy as np
 import random_games
 
 import sandbox_jax as sj
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.config import read_config
 from sandbox_jax.learners import LEARNERS
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sandbox_jax as sj
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.config import read_config
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("float64")]
 

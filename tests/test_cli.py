@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import sandbox_jax as sj
 from sandbox_jax import report
-from sandbox_jax.cli import app
-from sandbox_jax.config import examples, read_config
+from sandbox_jax.cli.commands import app
+from sandbox_jax.cli.config import examples, read_config
 
 CONFIG = """seeds = 3
 [game]
@@ -90,7 +90,7 @@ def test_the_examples_are_the_papers_experiment():
     for name, seeds in [("congestion", 64), ("congestion_256", 256)]:
         config = read_config(name)
         assert (config.learner.episodes, config.learner.episode_length) == (300, 50_000)
-        assert config.plan.shape == (2, seeds)
+        assert config.expanded.shape == (2, seeds)
         assert config.record.policy
         assert config.record.step_every
     assert "congestion" in examples()

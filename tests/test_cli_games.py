@@ -5,7 +5,7 @@ import pytest
 from test_cli import invoke
 
 import sandbox_jax as sj
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.config import read_config
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ import pytest
 from distributed import LocalCluster
 
 import sandbox_jax as sj
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.config import read_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,7 +48,7 @@ def test_the_api_page_names_all_that_is_public():
 
 def test_the_example_config(tmp_path):
     (tmp_path / "config.toml").write_text(blocks(ROOT / "docs" / "sweeps.md", "toml")[0], encoding="utf-8")
-    assert read_config(str(tmp_path / "config.toml")).plan.shape == (2, 5, 3, 16)
+    assert read_config(str(tmp_path / "config.toml")).expanded.shape == (2, 5, 3, 16)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -17,9 +17,10 @@ import xarray as xr
 from typer.testing import CliRunner
 
 import sandbox_jax as sj
-from sandbox_jax import files, limits, report
-from sandbox_jax.cli import app
-from sandbox_jax.sweeps import store
+from sandbox_jax import report
+from sandbox_jax.cli.commands import app
+from sandbox_jax.core import limits
+from sandbox_jax.storage import files, store
 
 SAMPLE = Path(__file__).parent / "data" / "format_1" / "finished"
 
@@ -127,7 +128,7 @@ def test_a_rename_is_followed_by_a_sync_of_its_folder(tmp_path, monkeypatch):
 
 WITHOUT_LOCKS = """
 import errno, fcntl, sys
-from sandbox_jax.sweeps import store
+from sandbox_jax.storage import store
 def refuse(*_): raise OSError(errno.ENOSYS, "no locks here")
 fcntl.flock, store._LEASE_SECONDS = refuse, 2.0
 with store.claimed(sys.argv[1]):

@@ -12,12 +12,13 @@ from typer.testing import CliRunner
 
 import sandbox_jax as sj
 from sandbox_jax import report
-from sandbox_jax.cli import app
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.commands import app
+from sandbox_jax.cli.config import read_config
+from sandbox_jax.core.operators import PowerLaw
 from sandbox_jax.learners import LEARNERS
-from sandbox_jax.operators import PowerLaw
-from sandbox_jax.rollout import choose_backend, environment_of
-from sandbox_jax.rollout.environment import Path
+from sandbox_jax.sampling.backends import choose_backend, sampler_of
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.paths import Path
 
 GRID = sj.games.congestion_grid()
 LITERAL = {"episodes": 4, "episode_length": 200, "block_length": 1, "q_step": 0.3}
@@ -148,7 +149,7 @@ def test_bad_input_is_named(tmp_path, text, message):
 @pytest.mark.parametrize("backend", ["scan", "auto"])
 def test_paths_of_a_batch_may_stop_at_different_steps(backend):
     game, uniform = sj.games.sis(), jnp.full(2, 0.5)
-    environment = environment_of(game, choose_backend(backend, game))
+    environment = Environment(sampler_of(game, choose_backend(backend, game)))
 
     @jax.jit
     def walk(stops):

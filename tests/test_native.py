@@ -18,10 +18,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import sandbox_jax as sj
-from sandbox_jax.operators import PowerLaw, as_float
-from sandbox_jax.rollout import SCAN, Backend, backends, choose_backend, environment_of
-from sandbox_jax.rollout.environment import Path as Place
-from sandbox_jax.rollout.native import build
+from sandbox_jax.core.disk import cache_folder
+from sandbox_jax.core.operators import PowerLaw, as_float
+from sandbox_jax.sampling import backends
+from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend, sampler_of
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.native import build
+from sandbox_jax.sampling.paths import Path as Place
 
 HERE = Path(__file__).parent
 GRID = sj.games.congestion_grid()
@@ -60,18 +63,18 @@ def assert_walks_like_the_scan(game, backend, lanes, first_step, rng):
     )
 
     def walked(backend, key, state, policy, mean_field, decay):
-        environment = environment_of(game, backend)
+        environment = Environment(sampler_of(game, backend))
         path = Place(key, jnp.int32(7), jnp.int32(first_step), state)
         common = (path, jnp.int32(first_step + STEPS), policy, mean_field, environment.empty_tally())
 
         def record(trail, samples):
             places = jnp.where(samples.real(), samples.steps - first_step - 1, STEPS)
-            return trail.at[places].set(samples.moves, mode="drop")
+            return trail.at[places].set(jnp.stack(samples.transitions, 1), mode="drop")
 
         q_values = jnp.where(environment.allowed, as_float(0), -jnp.inf)
         return (
             environment.walk(*common),
-            environment.walk(*common, record, jnp.zeros(STEPS, jnp.uint32), 200),
+            environment.walk(*common, record, as_float(jnp.zeros((STEPS, 4))), 200),
             environment.walk_q_learning(*common, q_values, PowerLaw(3.0, decay)),
         )
 
@@ -134,14 +137,14 @@ def test_a_gpu_threads_code_takes_the_same_steps_on_the_cpu(states):
     rng = np.random.default_rng(states)
     game = random_game(states, 4, 3, rng)
     toolchain = dataclasses.replace(build.cpu_toolchain(), source=HERE / "native" / "threads_in_turn.cc")
-    library = build.library(toolchain, backends.sizes_of(game), build.cache_folder())
+    library = build.library(toolchain, backends.sizes_of(game), cache_folder())
     assert_walks_like_the_scan(game, Backend(build.registered(library, "cpu"), "cpu"), 35, 100, rng)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 @pytest.mark.parametrize("sizes", [(25, 4, 5, False, False), (300, 7, 300, True, True)])
 def test_the_cuda_kernel_builds(sizes):
-    library = build.library(build.cuda_toolchain("9.0"), build.Sizes(*sizes), build.cache_folder())
+    library = build.library(build.cuda_toolchain("9.0"), build.Sizes(*sizes), cache_folder())
     assert b"walk_paths" in library.read_bytes()
 
 
@@ -165,7 +168,7 @@ def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
 @on_cpu
 def test_processes_that_start_together_agree_on_the_kernel_and_later_ones_build_none(tmp_path):
     program = (
-        "import sandbox_jax as sj; from sandbox_jax.rollout import choose_backend;"
+        "import sandbox_jax as sj; from sandbox_jax.sampling.backends import choose_backend;"
         "print(choose_backend('native', sj.games.sis()).target)"
     )
     environment = os.environ | {"SANDBOX_JAX_CACHE": str(tmp_path / "a cache")}

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_jax import bellman, operators
+from sandbox_jax.core import bellman, operators
 from sandbox_jax.learners import schedules
 
 seeds = st.integers(0, 10**6)
@@ -93,3 +93,32 @@ def test_a_ruinous_state_does_not_round_the_others_values_away():
     rewards = np.array([0, 0.1, 0.2, -1e9])[:, None].repeat(2, 1)
     q_values = bellman.optimal_q_values(operators.Kernel(jnp.asarray(moves)), jnp.asarray(rewards), 0.9)
     np.testing.assert_allclose(q_values.max(-1)[:3], [1.71, 1.9, 2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [40, 700], ids=["as a matrix", "past sweeps and 300 policies"])
+def test_news_of_a_far_reward_travels_the_whole_corridor(float64, size):
+    """Staying pays a little, so each policy improves on the last in just one more state."""
+    ahead = np.minimum(np.arange(size)[:, None] + np.arange(2), size - 1)
+    rewards = np.tile([1e-4, 0], (size, 1))
+    rewards[-1] = 1
+    kernel = operators.Kernel(jnp.ones((size, 2, 1)), jnp.asarray(ahead[:, :, None]))
+    q_values = bellman.optimal_q_values(kernel, jnp.asarray(rewards), 0.999)
+    np.testing.assert_allclose(q_values.max(-1), 0.999 ** np.arange(size)[::-1] / 0.001, rtol=1e-9)
+
+
+def test_relative_values_keep_small_differences_beside_a_large_constant():
+    rng = np.random.default_rng(0)
+    weights, rewards = rng.dirichlet(np.ones(7), (7, 3)), rng.integers(-64, 64, (7, 3)) / 64
+    expected = np.zeros((7, 3))
+    for _ in range(4000):
+        expected = rewards + 0.99 * weights @ expected.max(1)
+    kernel = operators.Kernel(jnp.asarray(weights))
+    q_values, level = bellman.relative_q_values(kernel, jnp.asarray(rewards + 2**16), 0.99, jnp.zeros(7))
+    np.testing.assert_allclose(q_values - q_values[0, 0], expected - expected[0, 0], atol=1e-5)
+    np.testing.assert_allclose(q_values + level, expected + 2**16 / 0.01, rtol=1e-5)
+
+
+def test_tables_of_unlike_shapes_are_refused_at_the_core():
+    kernel = operators.Kernel(jnp.full((3, 2, 3), 1 / 3))
+    with pytest.raises(AssertionError, match="Chex"):
+        bellman.optimal_q_values(kernel, jnp.zeros((3, 1)), 0.5)

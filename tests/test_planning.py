@@ -10,8 +10,6 @@ import random_games
 from scipy.optimize import brentq
 
 import sandbox_jax as sj
-from sandbox_jax.learners.planning import plans
-from sandbox_jax.operators import Kernel
 
 pytestmark = pytest.mark.slow
 
@@ -113,14 +111,6 @@ def test_a_game_that_feeds_back_one_for_one_is_not_called_converged_on_its_way()
     assert creeping.verdict.still_moving
 
 
-def test_a_plan_follows_a_long_chain_to_its_end():
-    onward = np.stack([np.eye(40), np.eye(40)[np.minimum(np.arange(40) + 1, 39)]], axis=1)
-    rewards = np.tile([0.01, 0], (40, 1))
-    rewards[-1] = 1
-    q_values, level = plans.best_q_values(Kernel(jnp.asarray(onward)), jnp.asarray(rewards), 0.95, 3.0, jnp.zeros(40))
-    np.testing.assert_allclose(q_values.max(-1) + level, 0.95 ** np.arange(39, -1, -1) / 0.05, rtol=1e-3)
-
-
 def test_masks_random_rewards_periods_and_any_scale_of_reward():
     allowed = np.array([[1, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 1]], bool)
 
@@ -177,17 +167,3 @@ def test_too_few_samples_or_a_broken_game_are_reported():
     runs = jax.vmap(lambda c: sj.learn(GRID.replace(congestion=c), SHORT, KEY))(jnp.array([jnp.nan, 0.5]))
     assert runs.verdict.not_finite.tolist() == [True, False]
     assert runs.converged.tolist() == [False, True]
-
-
-def test_plans_match_plain_linear_algebra(float64):
-    rng = np.random.default_rng(0)
-    weights, rewards, policy = rng.dirichlet(np.ones(7), (7, 3)), rng.normal(size=(7, 3)), rng.dirichlet([1] * 3, 7)
-    expected = np.zeros((7, 3))
-    for _ in range(4000):
-        expected = rewards + 0.99 * weights @ expected.max(1)
-    kernel = Kernel(jnp.asarray(weights))
-    q_values, level = plans.best_q_values(kernel, jnp.asarray(rewards), 0.99, 1e6, jnp.zeros(7))
-    np.testing.assert_allclose(q_values + level, expected, atol=1e-9)
-    start = jnp.full(7, 1 / 7)
-    settled = start @ np.linalg.matrix_power(np.einsum("sa,sat->st", policy, weights), 500)
-    np.testing.assert_allclose(start + plans.way_to_stationary(kernel, policy, 100 * start, start), settled, atol=1e-5)

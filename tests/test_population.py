@@ -8,12 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sandbox_jax as sj
-from sandbox_jax.population.crowd import _picked
-from sandbox_jax.rollout import noise
+from sandbox_jax.sampling import noise
 
 pytestmark = pytest.mark.slow
 
@@ -100,14 +97,6 @@ def test_among_many_agents_epsilon_is_the_exploitability_also_of_a_policy_that_h
     hiding, corner = np.eye(4)[[0] * 25], np.eye(25)[0]
     gap = sj.nash_gap(game, hiding, KEY, 5000, trials=64, initial_distribution=corner)
     assert abs(gap.epsilon - sj.exact.exploitability(game, hiding, corner)) < 0.003
-
-
-@given(st.lists(st.sampled_from([0, 0, 1, 5]), min_size=1, max_size=9).filter(any), st.integers(0, 2**24 - 1))
-def test_bisection_picks_what_a_linear_search_does(weights, draw):
-    thresholds = np.ceil(np.cumsum(weights) / sum(weights) * 2**noise.DRAW_BITS).astype(np.int32)
-    draws = np.array([draw, 0, 2**24 - 1, *thresholds[:1].clip(max=2**24 - 1)], np.int32)
-    picked = jax.jit(_picked)(np.stack([0 * thresholds, thresholds]), np.ones(4, np.int32), draws)
-    assert picked.tolist() == np.searchsorted(thresholds, draws, side="right").tolist()
 
 
 def test_independent_learners_match_a_plain_loop(float64):

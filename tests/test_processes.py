@@ -23,7 +23,8 @@ pytestmark = [
 
 KILLED_AT_A_WRITE = """
 import itertools, os, signal, sys, test_processes
-from sandbox_jax.sweeps import saving, workers
+from sandbox_jax.sweeps import saving
+from sandbox_jax.sweeps import workers
 saving.CHECKPOINT_SECONDS, saving._MOST_SAVING_SHARE, workers._LOCAL_TURN_SECONDS = 0, float("inf"), 0
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 20 and os.kill(os.getpid(), signal.SIGKILL)

@@ -8,8 +8,8 @@ import pytest
 from test_cli import invoke
 from test_docs import PAGES, ROOT
 
-from sandbox_jax.config import read_config
-from sandbox_jax.reproduce.claims import FAILS, HOLDS, HOLDS_WITH_ROOM, fitted_slope
+from sandbox_jax.cli.config import read_config
+from sandbox_jax.cli.reproduce.claims import FAILS, HOLDS, HOLDS_WITH_ROOM, fitted_slope
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def test_a_slope_and_its_interval_recover_a_known_power():
 
 def test_every_config_is_valid_and_every_figure_of_the_docs_is_shown():
     files = [file for file in resources.files("sandbox_jax.configs.reproduce").iterdir() if file.suffix == ".toml"]
-    assert min(len(read_config(str(file)).plan.seeds) for file in files) >= 8
+    assert min(len(read_config(str(file)).expanded.seeds) for file in files) >= 8
     shown = {name for page in PAGES for name in re.findall(r"figures/(\w+\.png)\)", page.read_text("utf-8"))}
     assert shown == {file.name for file in (ROOT / "docs" / "figures").iterdir()}
 

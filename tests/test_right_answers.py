@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import sandbox_jax as sj
-from sandbox_jax import patience
-from sandbox_jax.config import read_config
+from sandbox_jax.cli.config import read_config
+from sandbox_jax.core import patience
 from sandbox_jax.exact import solver
 
 KEY = jax.random.key(0)

@@ -15,9 +15,9 @@ import pytest
 import xarray as xr
 
 import sandbox_jax as sj
-from sandbox_jax import files
-from sandbox_jax.rollout import choose_backend
-from sandbox_jax.sweeps import identity, program, saving, store, workers
+from sandbox_jax.sampling.backends import choose_backend
+from sandbox_jax.storage import files, store
+from sandbox_jax.sweeps import identity, program, saving, workers
 from sandbox_jax.sweeps.grid import make_grid
 
 GAME = sj.games.sis()
@@ -89,10 +89,10 @@ def test_a_sweep_goes_on_from_its_folder_as_it_stood_at_any_moment(
 def test_ctrl_c_keeps_the_work_and_load_marks_what_is_missing(tmp_path, monkeypatch, saving_every_episode, whole):
     note = saving.Saver.note
 
-    def interrupted(self, batch):
+    def interrupted(self, program, batch):
         if batch.outcome is not None:
             raise KeyboardInterrupt
-        note(self, batch)
+        note(self, program, batch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(saving.Saver, "note", interrupted)
@@ -274,8 +274,8 @@ def built(edit):
         return sj.tabular_game(np.full((2, 1, 2), 0.5), pay, discount=0.5 ** (level if edit == "derived" else 1))
 
     class Mine(sj.Sandbox):
-        def init(self, environment):
-            state = super().init(environment)
+        def initial_state(self, *arguments):
+            state = super().initial_state(*arguments)
             return state._replace(q_values=state.q_values + (100 if edit == "start" else 0))
 
     return make_grid(build, Mine(episodes=2, episode_length=10), 1, {"level": [1.0, 2.0]})

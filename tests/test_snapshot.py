@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import sandbox_jax as sj
-from sandbox_jax.game import fingerprint
+from sandbox_jax.games import fingerprint
 
 # The action is the next state, so at ρ = 0 and λ = 1 the equilibrium is the softmax of the actions' rewards.
 GO_THERE = np.tile(np.eye(2), (2, 1, 1))

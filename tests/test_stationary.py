@@ -11,9 +11,9 @@ import pytest
 import rational
 
 import sandbox_jax as sj
-from sandbox_jax import bellman
-from sandbox_jax.operators import Kernel
-from sandbox_jax.stationary import sparse, stationary_law
+from sandbox_jax.core import bellman
+from sandbox_jax.core.operators import Kernel
+from sandbox_jax.core.stationary import sparse, stationary_law
 
 SIZE = 12
 both_precisions = pytest.mark.parametrize("precise", [False, True], ids=["float32", "float64"])

@@ -9,7 +9,8 @@ import xarray as xr
 from scipy.stats import kstest, uniform
 
 import sandbox_jax as sj
-from sandbox_jax.sweeps import batches, store
+from sandbox_jax.storage import store
+from sandbox_jax.sweeps import batches
 from sandbox_jax.sweeps.grid import make_grid
 from sandbox_jax.sweeps.program import Program
 

@@ -8,23 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from sandbox_jax import validation
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import Kernel, in_working_precision, normalised
+from sandbox_jax.core.patience import Patience
+from sandbox_jax.core.stationary.sparse import communicating_classes
 from sandbox_jax.exact import linear
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.findings import MIXED, MOST_MIXING_STEPS, Assumptions
 from sandbox_jax.exact.measures import best_response, model_of, population_step
 from sandbox_jax.exact.solver import Equilibrium, solve
-from sandbox_jax.game import Game, TabularGame
-from sandbox_jax.learners import Learner, Sandbox
-from sandbox_jax.operators import Kernel, in_working_precision, normalised
-from sandbox_jax.patience import Patience
+from sandbox_jax.games.base import Game
+from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.learners import Learner, Sandbox, schedules
 
 # Equilibria this close in L1 count as one.
 _SAME = 5e-3
+# Γ₂ is followed in pieces this small, as a learner's steps follow it, so that periodic chains settle.
 _STEP_FRACTION = 0.25
 _TRIAL_PAIRS = 64
+# Beyond this many, evenly spaced episodes stand for the rest.
+_MOST_SUMMED_EPISODES = 1_000_000
 
 
 def check(
@@ -53,7 +57,7 @@ def check(
     classes, closed = _classes(_chain(kernel, model.allowed))
     start, covered, broken = np.full(model.num_states, 1 / model.num_states), math.nan, []
     if isinstance(learner, Sandbox):
-        covered, broken = learner.mean_field_travel(), learner.broken_conditions()
+        covered, broken = _covered_steps(learner), _broken_conditions(learner)
         start = start if learner.initial_mean_field is None else learner.initial_mean_field
     validation.shaped("initial_mean_field", start, (model.num_states,), "state")
     mixing_time, lag = _mixing(_chain(kernel, first.policy), start, mean_field, covered)
@@ -72,6 +76,27 @@ def check(
         lag=lag,
         broken_conditions=broken,
     )
+
+
+def _covered_steps(learner: Sandbox) -> float:
+    """The sum of all step sizes on μ: how many steps of the population a whole run amounts to."""
+    stride = -(-learner.episodes // _MOST_SUMMED_EPISODES)
+    counts = jnp.arange(stride // 2, learner.episodes, stride)
+    sizes = jnp.sum(schedules.schedule(learner.mean_field_step, learner.mean_field_decay)(counts))
+    return float(stride * sizes * schedules.episode_weight(learner.in_episode_decay, learner.episode_length))
+
+
+def _broken_conditions(learner: Sandbox) -> list[str]:
+    """The conditions of the paper's theorem that a learner's constants do not meet."""
+    if any(map(callable, (learner.mean_field_step, learner.policy_step, learner.q_step))):
+        return ["step sizes that are powers, not schedules"]
+    conditions = {
+        "0 < policy_decay < mean_field_decay < 1": 0 < learner.policy_decay < learner.mean_field_decay < 1,
+        "in_episode_decay > 1": learner.in_episode_decay > 1,
+        "1/2 < q_decay ≤ 1": 0.5 < learner.q_decay <= 1,
+        "0 < exploration < 1 − policy_step": 0 < learner.exploration < 1 - learner.policy_step,
+    }
+    return [condition for condition, holds in conditions.items() if not holds]
 
 
 def _equilibria(
@@ -101,12 +126,10 @@ def _chain(kernel: Kernel, policy: Any) -> sparse.csr_array:
 
 
 def _classes(graph: sparse.csr_array) -> tuple[list[np.ndarray], list[bool]]:
-    count, member = connected_components(graph, connection="strong")
-    origins, arrivals = (member[states] for states in graph.nonzero())
-    leaks = np.bincount(origins[origins != arrivals], minlength=count) > 0
+    member, closed = communicating_classes(graph)
     classes = np.split(np.argsort(member, kind="stable"), np.cumsum(np.bincount(member))[:-1])
     classes.sort(key=lambda states: states[0])
-    return classes, [not leaks[member[states[0]]] for states in classes]
+    return classes, [bool(closed[states[0]]) for states in classes]
 
 
 def _mixing(chain: sparse.csr_array, start: np.ndarray, end: np.ndarray, covered: float) -> tuple[float, float]:

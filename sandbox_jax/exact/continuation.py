@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sandbox_jax.core.operators import as_float, select
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.linear import inverse_of, matrix_of
-from sandbox_jax.operators import as_float, select
 
 _FIRST_STRIDE, _LONGEST_STRIDE = 0.1, 2.0
 # The determinant changes sign on a jump to another branch. If it still does over a stride this short, two

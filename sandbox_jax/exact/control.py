@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sandbox_jax.operators import Tree
-from sandbox_jax.validation import is_traced
+from sandbox_jax.core.operators import Tree
+from sandbox_jax.core.validation import is_traced
 
 
 def namespace(tree: Any) -> Any:
@@ -23,12 +23,6 @@ def namespace(tree: Any) -> Any:
 def fetched(tree: Tree) -> Tree:
     """A compiled program's results as the namespace's own arrays."""
     return tree if is_traced(tree) else jax.device_get(tree)
-
-
-def choose(condition: Any, chosen: Tree, other: Tree) -> Tree:
-    if not is_traced(condition):
-        return chosen if condition else other
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), chosen, other)
 
 
 def repeat(condition: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sandbox_jax.bellman import optimal_q_values
+from sandbox_jax.core.bellman import optimal_q_values
+from sandbox_jax.core.operators import Kernel, as_float, boltzmann_policy, in_working_precision, normalised
 from sandbox_jax.exact.control import namespace
-from sandbox_jax.game import TabularGame
-from sandbox_jax.operators import Kernel, as_float, boltzmann_policy, in_working_precision, normalised
+from sandbox_jax.games.tabular import TabularGame
 
 
 class Equations(NamedTuple):

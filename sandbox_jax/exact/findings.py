@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
+from sandbox_jax.core.operators import describe_regret
 from sandbox_jax.exact.solver import CAUSES, Equilibrium
-from sandbox_jax.game import Game
+from sandbox_jax.games.base import Game
 from sandbox_jax.learners import Learner, Sandbox
-from sandbox_jax.operators import describe_regret
 
 # A mean field this close in L1 to its limit counts as mixed.
 MIXED = 0.02

@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
-from scipy.sparse.linalg import LinearOperator, gmres
 
-from sandbox_jax.game import TabularGame
-from sandbox_jax.validation import is_traced
+from sandbox_jax.core.validation import is_traced
+from sandbox_jax.games.tabular import TabularGame
 
 Linear = Callable[[Array], Array]
 
@@ -83,6 +82,8 @@ def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Arr
 
 
 def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
+    from scipy.sparse.linalg import LinearOperator, gmres
+
     size, misses = len(right), [0.0]
     operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x)), dtype=float)
     options = {"restart": MOST_PRODUCTS, "maxiter": 1, "callback": misses.append, "callback_type": "pr_norm"}

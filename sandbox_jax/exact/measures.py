@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax import bellman, operators, validation
-from sandbox_jax.game import Game, TabularGame
-from sandbox_jax.game.base import require_game
-from sandbox_jax.operators import as_float
+from sandbox_jax.core import bellman, operators, validation
+from sandbox_jax.core.operators import as_float
+from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.tabular import TabularGame
 
 
 def model_of(game: Game, purpose: str) -> TabularGame:

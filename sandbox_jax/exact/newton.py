@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.exact.control import choose, fetched, namespace
+from sandbox_jax.core.operators import as_float, select
+from sandbox_jax.exact.control import fetched, namespace
 from sandbox_jax.exact.linear import Linear, krylov_solve
 from sandbox_jax.exact.response import Problem, Response
-from sandbox_jax.game.base import SMALLEST_MASS
-from sandbox_jax.operators import as_float
+from sandbox_jax.games.base import SMALLEST_MASS
 
 LOGARITHMIC, LINEAR = SMALLEST_MASS, 1e6
 # Searching; trying the answer with its tables rounded one way, then the other; done.
@@ -110,8 +110,8 @@ def step(problem: Problem, search: Search) -> Search:
     blur = xp.maximum(search.blur, xp.maximum(drift - point.drift, change))
     nudged = search._replace(phase=xp.minimum(search.phase + 1, _DONE), blur=blur)
     # The first point is kept even if it is not finite, to show why.
-    point = choose(gains | (search.steps == 0), Point(z, move, size, drift, response), point)
-    return choose(searching, _backtrack_or_climb(problem, search._replace(point=point), gains), nudged)
+    point = select(gains | (search.steps == 0), Point(z, move, size, drift, response), point)
+    return select(searching, _backtrack_or_climb(problem, search._replace(point=point), gains), nudged)
 
 
 def _backtrack_or_climb(problem: Problem, search: Search, gains: Any) -> Search:
@@ -124,7 +124,7 @@ def _backtrack_or_climb(problem: Problem, search: Search, gains: Any) -> Search:
     is_near, is_top = point.drift <= _RUNG_DRIFT, search.level >= 1
     is_solved, climbs = is_top & (at_rest | (stuck & is_near)), is_near & ~is_top
 
-    rung, rung_z = choose(climbs, (search.level, point.z - point.move), (search.rung, search.rung_z))
+    rung, rung_z = select(climbs, (search.level, point.z - point.move), (search.rung, search.rung_z))
     ratio = xp.where(climbs, search.ratio ** xp.where(search.steps <= 3, 1.5, 1), xp.sqrt(search.level / search.rung))
     ratio = xp.where(rung > 0, ratio, _FIRST_RATIO)
     level = xp.where(rung > 0, xp.minimum(rung * ratio, 1), search.level / _FIRST_RATIO**2)
@@ -133,7 +133,7 @@ def _backtrack_or_climb(problem: Problem, search: Search, gains: Any) -> Search:
     is_hopeless = (search.rungs_left <= 0) | (ratio < _LEAST_RATIO) | (level < _LEAST_LEVEL)
     turns = ~is_solved & (climbs | stuck)
     phase = xp.where(is_solved, _NUDGE_UP, xp.where(turns & is_hopeless, _DONE, _SEARCH))
-    return choose(turns & ~is_hopeless, again, search)._replace(phase=phase)
+    return select(turns & ~is_hopeless, again, search)._replace(phase=phase)
 
 
 def differentiable(problem: Problem, mean_field: Array, unit: Array) -> Response:

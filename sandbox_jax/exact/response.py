@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sandbox_jax.bellman import optimal_q_values
+from sandbox_jax.core.bellman import optimal_q_values
+from sandbox_jax.core.operators import Kernel, boltzmann_policy, normalised
+from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.exact.equations import Equations, read
-from sandbox_jax.operators import Kernel, boltzmann_policy, normalised
-from sandbox_jax.stationary import stationary_law
 
 
 class Response(NamedTuple):

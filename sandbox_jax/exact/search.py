@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sandbox_jax.core.operators import as_float, normalised, select
+from sandbox_jax.core.patience import Patience
 from sandbox_jax.exact import linear, newton
 from sandbox_jax.exact.continuation import follow
-from sandbox_jax.exact.control import choose, fetched, namespace, repeat
+from sandbox_jax.exact.control import fetched, namespace, repeat
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.response import Problem, Response
-from sandbox_jax.game import TabularGame
-from sandbox_jax.game.base import SMALLEST_MASS
-from sandbox_jax.operators import as_float, normalised
-from sandbox_jax.patience import Patience
+from sandbox_jax.games.base import SMALLEST_MASS
+from sandbox_jax.games.tabular import TabularGame
 
 # Budgets count entries of the tables, so that the same game gets the same answer on every machine.
 _SWEEP_WORK, _SWEEP_WORK_PER_PAIR, _FEWEST_SWEEPS, _MOST_SWEEPS = 6_000_000, 15, 50, 2000
@@ -92,7 +92,7 @@ def search(
     def try_next(loop: _Standing) -> _Standing:
         place, is_live = loop.left.argmax(), loop.left.any()
         attempt = _Attempt(*(column[place] for column in attempts))
-        start, curve_steps = choose(loop.has_run_dry, (loop.travelled, 0), attempt[1:3])
+        start, curve_steps = select(loop.has_run_dry, (loop.travelled, 0), attempt[1:3])
         # Under `vmap` this runs for lanes that are done too, so those get no steps.
         if has_curve and (xp is jnp or curve_steps):
             start = xp.where(curve_steps > 0, fetched(follow(equations, start, curve_steps * is_live, entries)), start)
@@ -102,7 +102,7 @@ def search(
 
         # Any split that a dry flow leaves is a root. The right one is where the population itself has come to rest.
         is_unproved = found.response.stranded & ~loop.has_run_dry & is_live
-        best = choose((state.level >= 1) & (found.drift < loop.best.drift) & ~is_unproved, found, loop.best)
+        best = select((state.level >= 1) & (found.drift < loop.best.drift) & ~is_unproved, found, loop.best)
         is_met = (best.drift <= limit) & (best.response.residual <= tolerance)
         # No attempt comes nearer than the tables' rounding lets it.
         is_final = is_met | (best.drift <= equations.rounding**0.5) | (best.blur > xp.maximum(best.drift, limit))
@@ -111,7 +111,7 @@ def search(
             return after
         most = min(_DRYING_WORK // entries, _MOST_DRYING_STEPS) * is_unproved
         dry, has_run_dry = fetched(_run_dry(equations, first, opening.q_values, found.response.law == 0, most))
-        return choose(is_unproved & has_run_dry, loop._replace(travelled=dry, has_run_dry=has_run_dry), after)
+        return select(is_unproved & has_run_dry, loop._replace(travelled=dry, has_run_dry=has_run_dry), after)
 
     none = Found(opening, *map(xp.float64, (xp.inf, 0, newton.LOGARITHMIC)))
     last = repeat(lambda loop: loop.left.any(), try_next, _Standing(attempts.is_wanted, none, travelled, np.False_))

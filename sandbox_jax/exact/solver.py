@@ -7,18 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax import validation
+from sandbox_jax.core import validation
+from sandbox_jax.core.opaque import in_float64
+from sandbox_jax.core.operators import as_float, describe_regret, regret_share, select
+from sandbox_jax.core.validation import is_traced
 from sandbox_jax.exact import newton
-from sandbox_jax.exact.control import choose, fetched, namespace
+from sandbox_jax.exact.control import fetched, namespace
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.measures import checked_mean_field, model_of
 from sandbox_jax.exact.response import Problem, Response, hides_a_leak, settled_residual
 from sandbox_jax.exact.search import search
-from sandbox_jax.game import Game, TabularGame
-from sandbox_jax.game.base import SMALLEST_MASS
-from sandbox_jax.opaque import in_float64
-from sandbox_jax.operators import as_float, describe_regret, regret_share
-from sandbox_jax.validation import is_traced
+from sandbox_jax.games.base import SMALLEST_MASS, Game
+from sandbox_jax.games.tabular import TabularGame
 
 # By whether float64 is enabled: the default tolerance, and the most drift.
 _TOLERANCE, _MOST_DRIFT = {False: 1e-4, True: 1e-9}, {False: 1e-3, True: 1e-6}
@@ -134,7 +134,7 @@ def _solve(
         residual, moved = fetched(settled_residual(problem, response)), xp.abs(response.law - response.mean_field).sum()
         is_better = (response.residual > tolerance) & (residual <= tolerance) & (drift + moved <= limit)
         settled = response._replace(mean_field=response.law, residual=residual)
-        response, drift = choose(is_better, (settled, drift + moved), (response, drift))
+        response, drift = select(is_better, (settled, drift + moved), (response, drift))
     converged = (response.residual <= tolerance) & (drift <= limit) & ~leaks
     is_blurred = (found.blur > found.drift / 10) | (drift <= problem.equations.rounding**0.5)
     signs = {SOLVED: converged, NOT_FINITE: xp.isnan(response.law).any(), RARE_MOVES: leaks, ROUNDING: is_blurred}

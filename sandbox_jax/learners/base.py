@@ -9,8 +9,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax import validation
-from sandbox_jax.rollout.environment import Environment, Path, Tally
+from sandbox_jax.core import validation
+from sandbox_jax.estimation.counts import Tally
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.paths import Path
 
 
 def setting(default: Any, rule: Callable[[str, Any], Any], *, static: bool = False) -> Any:
@@ -41,6 +43,7 @@ class Learner(eqx.Module):
     """An algorithm and its settings: a pytree whose numbers are leaves, so they sweep without a recompile.
 
     Attributes:
+        version: Saved with each run. Raise it when the same settings and seed come to give another run.
         inverse_temperature: λ in softmax(λQ).
         episodes: K.
         episode_length: T.
@@ -48,6 +51,7 @@ class Learner(eqx.Module):
     """
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1
 
     inverse_temperature: Any = setting(3.0, validation.NON_NEGATIVE)
     episodes: int = setting(300, validation.COUNT, static=True)

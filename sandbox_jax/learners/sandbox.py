@@ -1,38 +1,33 @@
 """Algorithm 1 of Zaman, Koppel, Bhatt and Başar, "Oracle-free Reinforcement Learning in Mean-Field Games
 along a Single Sample Path", AISTATS 2023. Numbers in brackets are its equations."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
-from sandbox_jax import validation
-from sandbox_jax.learners import schedules
-from sandbox_jax.learners.base import Learner, Progress, setting
-from sandbox_jax.operators import as_float, boltzmann_policy, normalised, project_on_lattice, select
-from sandbox_jax.rollout.environment import CHUNK, Environment, Path, Tally
-from sandbox_jax.rollout.lanes import batch_min
-from sandbox_jax.validation import NON_NEGATIVE, PROBABILITY
-
-
-def _optional(rule: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
-    return lambda name, value: None if value is None else rule(name, value)
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised, project_on_lattice, select
+from sandbox_jax.core.validation import NON_NEGATIVE, PROBABILITY, optional
+from sandbox_jax.estimation.counts import Shape
+from sandbox_jax.learners.base import Progress, setting
+from sandbox_jax.learners.blocks import BlockLearner, Clock
+from sandbox_jax.learners.schedules import block_end, block_step_size, number_or_schedule, schedule
+from sandbox_jax.sampling.paths import Block, Evidence
 
 
 class SandboxState(NamedTuple):
-    """μ [S], π and Q [S, A], the episode's counts, and μ and π as they stood at its first step."""
+    """μ [S], π and Q [S, A]; P̂ᵀμ [S]; and μ and π as they stood at the episode's first step."""
 
     mean_field: Array
     policy: Array
     q_values: Array
-    tally: Tally
-    block_end: Array
-    episode_mean_field: Array
-    episode_policy: Array
+    pushed: Array
+    first: tuple[Array, Array]
 
 
-class Sandbox(Learner):
+class Sandbox(BlockLearner):
     """Sandbox learning. At step t of episode k:
 
         μ ← μ + c_μ k^−γ t^−ζ (P̂ᵀμ − μ)                               [10, 12]
@@ -58,112 +53,67 @@ class Sandbox(Learner):
     """
 
     name: ClassVar[str] = "sandbox"
+    version: ClassVar[int] = 2
 
     in_episode_decay: Any = setting(12.0, NON_NEGATIVE)
     exploration: Any = setting(0.001, PROBABILITY)
-    mean_field_step: Any = setting(0.5, schedules.number_or_schedule(PROBABILITY))
+    mean_field_step: Any = setting(0.5, number_or_schedule(PROBABILITY))
     mean_field_decay: Any = setting(0.6, NON_NEGATIVE)
-    policy_step: Any = setting(0.5, schedules.number_or_schedule(PROBABILITY))
+    policy_step: Any = setting(0.5, number_or_schedule(PROBABILITY))
     policy_decay: Any = setting(0.55, NON_NEGATIVE)
-    q_step: Any = setting(5.0, schedules.number_or_schedule(NON_NEGATIVE))
+    q_step: Any = setting(5.0, number_or_schedule(NON_NEGATIVE))
     q_decay: Any = setting(0.55, NON_NEGATIVE)
     # Past 2^24 the lattice is finer than float32.
     net_resolution: Any = setting(0, validation.Number(0, 2**24, whole=True))
     literal: bool = setting(False, validation.FLAG, static=True)
-    initial_mean_field: Any = setting(None, _optional(validation.distribution))
-    initial_policy: Any = setting(None, _optional(validation.distribution))
-    initial_q_values: Any = setting(None, _optional(validation.q_table))
+    initial_mean_field: Any = setting(None, optional(validation.distribution))
+    initial_policy: Any = setting(None, optional(validation.distribution))
+    initial_q_values: Any = setting(None, optional(validation.q_table))
 
-    def init(self, environment: Environment) -> SandboxState:
-        allowed = environment.allowed
+    def begin(self, shape: Shape, state: SandboxState, clock: Clock) -> Block:
+        (k, t), zeta, psi = clock, self.in_episode_decay, self.exploration
+        last = t if self.literal else jnp.minimum(block_end(t - 1, zeta), self.episode_length)
 
-        def start(name: str, default: Array, axes: str) -> Array:
-            given = getattr(self, name)
-            return as_float(default if given is None else validation.shaped(name, given, default.shape, axes))
+        def toward(target: Array, current: Array, c: Any, decay: Array) -> Array:
+            """The updates of steps t..last as one, each of size c k^−decay t^−ζ [12]."""
+            size = block_step_size(schedule(c, decay)(k - 1), zeta, t, last)
+            return normalised(optax.incremental_update(target, current, size))
 
-        mean_field = normalised(start("initial_mean_field", jnp.ones(environment.num_states), "state"))
-        policy = normalised(jnp.where(allowed, start("initial_policy", allowed, "state, action"), 0))
+        # 1. μ moves toward P̂ᵀμ [10], and at t = 1 onto the ε-net.
+        mean_field = toward(state.pushed, state.mean_field, self.mean_field_step, self.mean_field_decay)
+        mean_field = jnp.where(t == 1, self._on_net(mean_field), mean_field)
+        # 2. π moves toward the softmax of Q, with uniform noise [11]. A Q that knows nothing yet leaves it alone.
+        response = (1 - psi) * boltzmann_policy(state.q_values, self.inverse_temperature) + psi * shape.uniform_policy()
+        response = jnp.where((k == 1) & (t == 1) & (self.initial_q_values is None), state.policy, response)
+        policy = toward(response, state.policy, self.policy_step, self.policy_decay)
+        # 3 to 5. At each step the agent acts on π, the move is counted, and Q learns from it [9].
+        return Block(policy, mean_field, last - t + 1, state.q_values, schedule(self.q_step, self.q_decay, lag=1))
+
+    def absorb(self, shape: Shape, state: SandboxState, clock: Clock, block: Block, evidence: Evidence) -> SandboxState:
+        pushed = shape.estimated_push(evidence.tally, block.mean_field)  # P̂ᵀμ, from this episode's counts [8]
+        first = select(clock.step == 1, (block.mean_field, block.policy), state.first)
+        return SandboxState(block.mean_field, block.policy, evidence.q_values, pushed, first)
+
+    def output(self, state: SandboxState, evidence: Evidence) -> Progress:
+        return Progress(*state.first, evidence.q_values, evidence.tally)
+
+    def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> SandboxState:
+        def given(name: str, default: Array, axes: str) -> Array:
+            value = getattr(self, name)
+            return as_float(default if value is None else validation.shaped(name, value, default.shape, axes))
+
+        allowed = shape.allowed
+        mean_field = normalised(given("initial_mean_field", jnp.ones(shape.num_states), "state"))
+        policy = normalised(jnp.where(allowed, given("initial_policy", allowed, "state, action"), 0))
         # From far below the rewards, the first action tried would look best for good.
-        level = jnp.full(allowed.shape, jnp.clip(0, *environment.value_range()))
-        q_values = jnp.where(allowed, start("initial_q_values", level, "state, action"), -jnp.inf)
-        return SandboxState(mean_field, policy, q_values, environment.empty_tally(), jnp.int32(0), mean_field, policy)
+        level = jnp.full(allowed.shape, jnp.clip(0, *value_range))
+        q_values = jnp.where(allowed, given("initial_q_values", level, "state, action"), -jnp.inf)
+        # The paper's uniform first P̂ leaves a cold start in place. It must not spoil a warm one.
+        return SandboxState(mean_field, policy, q_values, mean_field, (mean_field, policy))
 
-    def advance(
-        self, environment: Environment, state: SandboxState, path: Path, stop: Array
-    ) -> tuple[SandboxState, Path]:
-        def walk_on(loop: tuple[SandboxState, Path]) -> tuple[SandboxState, Path]:
-            state, path = loop
-            state = self._begin_block_if_due(environment, state, path)
-            path, tally, q_values = environment.walk_q_learning(
-                path,
-                batch_min(jnp.minimum(state.block_end, stop)),
-                state.policy,
-                state.mean_field,
-                state.tally,
-                state.q_values,
-                schedules.step_sizes(self.q_step, self.q_decay, lag=1),
-                chunk=1 if self.literal else min(CHUNK, self.episode_length),
-            )
-            return state._replace(q_values=q_values, tally=tally), path
+    def longest_block(self) -> int:
+        return 1 if self.literal else self.episode_length
 
-        return lax.while_loop(lambda loop: loop[1].step < stop, walk_on, (state, path))
-
-    def progress(self, state: SandboxState) -> Progress:
-        return Progress(state.episode_mean_field, state.episode_policy, state.q_values, state.tally)
-
-    def mean_field_travel(self) -> float:
-        """The sum of all step sizes on μ: how many steps of the population a whole run amounts to."""
-        # Beyond this many, evenly spaced episodes stand for the rest.
-        stride = -(-self.episodes // 1_000_000)
-        counts = jnp.arange(stride // 2, self.episodes, stride)
-        sizes = schedules.step_sizes(self.mean_field_step, self.mean_field_decay)(counts)
-        return float(stride * sizes.sum() * schedules.episode_weight(self.in_episode_decay, self.episode_length))
-
-    def broken_conditions(self) -> list[str]:
-        """The conditions of the paper's theorem that these constants do not meet."""
-        if any(map(callable, (self.mean_field_step, self.policy_step, self.q_step))):
-            return ["step sizes that are powers, not schedules"]
-        conditions = {
-            "0 < policy_decay < mean_field_decay < 1": 0 < self.policy_decay < self.mean_field_decay < 1,
-            "in_episode_decay > 1": self.in_episode_decay > 1,
-            "1/2 < q_decay ≤ 1": 0.5 < self.q_decay <= 1,
-            "0 < exploration < 1 − policy_step": 0 < self.exploration < 1 - self.policy_step,
-        }
-        return [condition for condition, holds in conditions.items() if not holds]
-
-    def _begin_block_if_due(self, environment: Environment, state: SandboxState, path: Path) -> SandboxState:
-        """Update μ and π by the combined step size of the block ahead.
-
-        The path also stops for snapshots and for the blocks of others in its batch; nothing changes then.
-        """
-        new_episode = path.step == 0
-        end = path.step + 1
-        if not self.literal:
-            end = jnp.minimum(schedules.block_end(path.step, self.in_episode_decay), self.episode_length)
-
-        def move_toward(target: Array, current: Array, scale: Any, decay: Array) -> Array:
-            size = schedules.step_sizes(scale, decay)(path.episode - 1)
-            size = schedules.block_step_size(size, self.in_episode_decay, path.step + 1, end)
-            return normalised((1 - size) * current + size * target)
-
-        # Before any sample, the uniform P̂ and a flat Q leave a cold start in place. They must not spoil a warm one.
-        unsampled = new_episode & (path.episode == 1)
-        pushed = jnp.where(unsampled, state.mean_field, environment.estimated_push(state.tally, state.mean_field))
-        mean_field = move_toward(pushed, state.mean_field, self.mean_field_step, self.mean_field_decay)
-        mean_field = lax.cond(
-            new_episode & (self.net_resolution > 0),
-            lambda: project_on_lattice(mean_field, as_float(self.net_resolution)),
-            lambda: mean_field,
-        )
-        mixed = (1 - self.exploration) * boltzmann_policy(state.q_values, self.inverse_temperature)
-        mixed += self.exploration * normalised(as_float(environment.allowed))
-        if self.initial_q_values is None:
-            mixed = jnp.where(unsampled, state.policy, mixed)
-        policy = move_toward(mixed, state.policy, self.policy_step, self.policy_decay)
-
-        begun = state._replace(mean_field=mean_field, policy=policy, block_end=end)
-        state = select(new_episode | (path.step == state.block_end), begun, state)
-        restarted = state._replace(
-            tally=environment.empty_tally(), episode_mean_field=mean_field, episode_policy=policy
-        )
-        return select(new_episode, restarted, state)
+    def _on_net(self, mean_field: Array) -> Array:
+        resolution = as_float(self.net_resolution)
+        return lax.cond(resolution > 0, lambda: project_on_lattice(mean_field, resolution), lambda: mean_field)

@@ -5,12 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from sandbox_jax import validation
-from sandbox_jax.operators import PowerLaw, as_float, inverse_power
-from sandbox_jax.snapshot import explained, snapshot
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import PowerLaw, as_float, inverse_power
+from sandbox_jax.core.snapshot import explained, snapshot
 
 
 def number_or_schedule(rule: validation.Number) -> Callable[[str, Any], Any]:
@@ -19,24 +20,25 @@ def number_or_schedule(rule: validation.Number) -> Callable[[str, Any], Any]:
     def check(name: str, value: Any) -> Any:
         if not callable(value):
             return rule(name, value)
-        schedule = snapshot(name, "count", value, jnp.int32(0))
+        own = snapshot(name, "count", value, jnp.int32(0))
         with explained(name, "count"):
-            size = jax.eval_shape(lambda: as_float(schedule(jnp.int32(0))))
+            size = jax.eval_shape(lambda: as_float(own(jnp.int32(0))))
         validation.shaped(f"{name}(count)", size, (), "")
         with jax.ensure_compile_time_eval():
-            rule(f"{name}(0)", schedule(jnp.int32(0)))
-        return schedule
+            rule(f"{name}(0)", own(jnp.int32(0)))
+        return own
 
     return check
 
 
-def step_sizes(scale: Any, decay: ArrayLike, lag: int = 0) -> Callable[[Array], Array]:
-    """The function scale / (n + 1)^decay of counts n; or, for a schedule, schedule(n − lag). Both in [0, 1]."""
+def schedule(scale: Any, decay: ArrayLike, lag: int = 0) -> optax.Schedule:
+    """The power law scale / (n + 1)^decay of counts n; or a user's own schedule at n − lag. Both keep to [0, 1]."""
     if not callable(scale):
         return PowerLaw(scale, decay)
     return lambda counts: jnp.clip(jnp.vectorize(lambda count: as_float(scale(count)))(counts - lag), 0, 1)
 
 
+@jax.jit
 def block_end(done: Array, decay: ArrayLike) -> Array:
     """The last step of the block that follows `done` steps, when step sizes fall like t^−ζ.
 
@@ -52,7 +54,8 @@ def block_end(done: Array, decay: ArrayLike) -> Array:
     return ((done >> shift) + 1) << shift
 
 
-def block_step_size(size: Array, decay: ArrayLike, first: Array, last: Array) -> Array:
+@jax.jit
+def block_step_size(size: ArrayLike, decay: ArrayLike, first: Array, last: Array) -> Array:
     """1 − Π (1 − c t^−ζ) over t = first..last, where c is `size`.
 
     The first factor is exact. In a longer block the other terms are under 1/128, so log(1 − x) needs two

@@ -1,4 +1,4 @@
-"""SemiSGD (Zhang, Chen and Di, ICLR 2025) and the same authors' QM iteration.
+"""What SemiSGD (Zhang, Chen and Di, ICLR 2025) and the same authors' QM iteration share.
 
 Both act on softmax(λQ), and after each step s, a, r, s' they do
 
@@ -12,15 +12,15 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
-from sandbox_jax import validation
-from sandbox_jax.learners.base import Learner, Progress, setting
-from sandbox_jax.operators import PowerLaw, as_float, boltzmann_policy, normalised, select
-from sandbox_jax.rollout import loops
-from sandbox_jax.rollout.environment import CHUNK, Environment, Path, Samples, Tally
-from sandbox_jax.rollout.lanes import batch_min
-from sandbox_jax.validation import PROBABILITY
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised
+from sandbox_jax.estimation.counts import Shape
+from sandbox_jax.learners.base import Progress, setting
+from sandbox_jax.learners.blocks import BlockLearner, Clock
+from sandbox_jax.sampling.paths import Block, Evidence, Samples
 
 
 class Estimates(NamedTuple):
@@ -33,125 +33,50 @@ class Estimates(NamedTuple):
 
 
 class StepwiseState(NamedTuple):
-    """The estimates, the episode's counts, the μ [S] that the game sees and the π [S, A] that the agent acts on."""
+    """The estimates, and the μ [S] that the game was last shown."""
 
     estimates: Estimates
-    tally: Tally
     shown: Array
-    policy: Array
 
 
-class _Stepwise(Learner):
-    q_step: Any = setting(0.01, PROBABILITY)
+class Stepwise(BlockLearner):
+    version: ClassVar[int] = 2
+
+    q_step: Any = setting(0.01, validation.PROBABILITY)
     block_length: int = setting(50, validation.COUNT, static=True)
 
     @abc.abstractmethod
-    def _is_live(self) -> tuple[bool, bool]:
-        """Whether the game's μ, and whether the agent's π, follow the estimates within an episode."""
+    def _shown(self, state: StepwiseState, clock: Clock) -> Array:
+        """The μ [S] that the game sees in a block."""
 
     @abc.abstractmethod
-    def _mean_field_steps(self, steps: Array) -> Array:
-        """β [C] at an episode's steps [C]."""
+    def _mean_field_schedule(self) -> optax.Schedule:
+        """β, by the steps already taken in the episode."""
 
-    def init(self, environment: Environment) -> StepwiseState:
-        uniform = normalised(as_float(jnp.ones(environment.num_states)))
+    def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> StepwiseState:
         # They act on Q at once, so a start that a constant in the rewards could move would decide what they try.
-        q_values = jnp.where(environment.allowed, environment.value_range()[1], -jnp.inf)
-        estimates = Estimates(uniform, q_values, jnp.int32(-1), as_float(0))
-        return StepwiseState(estimates, environment.empty_tally(), uniform, normalised(as_float(environment.allowed)))
+        q_values, uniform = jnp.where(shape.allowed, value_range[1], -jnp.inf), shape.uniform_mean_field()
+        return StepwiseState(Estimates(uniform, q_values, jnp.int32(-1), as_float(0)), uniform)
 
-    def advance(
-        self, environment: Environment, state: StepwiseState, path: Path, stop: Array
-    ) -> tuple[StepwiseState, Path]:
-        live_mean_field, live_policy = self._is_live()
-        block = min(self.block_length, self.episode_length) if live_policy else self.episode_length
+    def begin(self, shape: Shape, state: StepwiseState, clock: Clock) -> Block:
+        q_values, alpha = state.estimates.q_values, optax.constant_schedule(self.q_step)
+        policy = boltzmann_policy(q_values, self.inverse_temperature)
+        return Block(policy, self._shown(state, clock), self.longest_block(), q_values, alpha, state.estimates)
 
-        def update(estimates: Estimates, samples: Samples) -> Estimates:
-            sizes = jnp.where(samples.real(), self._mean_field_steps(samples.steps), 0)
-            kept = lax.cumprod(1 - sizes, reverse=True)
-            arrivals = environment.transitions(samples).next_states
-            mean_field = (kept[0] * estimates.mean_field).at[arrivals[:-1]].add(sizes[:-1] * kept[1:])
-            return self._with_new_q(environment, estimates, samples)._replace(mean_field=normalised(mean_field))
+    def observe(self, shape: Shape, notes: Estimates, samples: Samples) -> Estimates:
+        sizes = jnp.where(samples.real(), self._mean_field_schedule()(samples.steps - 1), 0)
+        kept, arrivals = lax.cumprod(1 - sizes, reverse=True), samples.transitions.next_states
+        mean_field = (kept[0] * notes.mean_field).at[arrivals[:-1]].add(sizes[:-1] * kept[1:])
+        return notes._replace(mean_field=normalised(mean_field))
 
-        def walk_block(loop: tuple[StepwiseState, Path]) -> tuple[StepwiseState, Path]:
-            (estimates, tally, shown, policy), path = loop
-            new_episode, new_block = path.step == 0, path.step % block == 0
-            shown = jnp.where(new_block if live_mean_field else new_episode, estimates.mean_field, shown)
-            policy = jnp.where(new_block, boltzmann_policy(estimates.q_values, self.inverse_temperature), policy)
-            end = batch_min(jnp.minimum((path.step // block + 1) * block, stop))
-            path, tally, estimates = environment.walk(
-                path, end, policy, shown, tally, update, estimates, chunk=min(CHUNK, block)
-            )
-            return StepwiseState(estimates, tally, shown, policy), path
+    def absorb(self, shape: Shape, state: Any, clock: Clock, block: Block, evidence: Evidence) -> StepwiseState:
+        return StepwiseState(_latest(evidence), block.mean_field)
 
-        state = state._replace(tally=select(path.step == 0, environment.empty_tally(), state.tally))
-        return lax.while_loop(lambda loop: loop[1].step < stop, walk_block, (state, path))
-
-    def progress(self, state: StepwiseState) -> Progress:
-        mean_field, q_values = state.estimates[:2]
-        return Progress(mean_field, boltzmann_policy(q_values, self.inverse_temperature), q_values, state.tally)
-
-    def _with_new_q(self, environment: Environment, estimates: Estimates, samples: Samples) -> Estimates:
-        sizes = jnp.full(len(samples.steps), self.q_step)
-        return estimates._replace(q_values=environment.q_learning(estimates.q_values, samples, sizes))
+    def output(self, state: StepwiseState, evidence: Evidence) -> Progress:
+        mean_field, q_values = _latest(evidence)[:2]
+        return Progress(mean_field, boltzmann_policy(q_values, self.inverse_temperature), q_values, evidence.tally)
 
 
-class SemiSGD(_Stepwise):
-    """The game sees the live μ, and the agent acts on the live Q. The authors take α = β = 0.001.
-
-    Attributes:
-        q_step: α.
-        mean_field_step: β.
-        block_length: The steps for which the game's μ and the agent's π stand still. 1 is the literal algorithm.
-        own_policy_target: Use Q(s', a') at the action taken next in place of the max, as the authors do. At a
-            finite λ that leads to another equilibrium than the one that `solve` finds and the verdict looks for.
-    """
-
-    name: ClassVar[str] = "semi_sgd"
-
-    mean_field_step: Any = setting(0.0001, PROBABILITY)
-    own_policy_target: bool = setting(False, validation.FLAG, static=True)
-
-    def _is_live(self) -> tuple[bool, bool]:
-        return True, True
-
-    def _mean_field_steps(self, steps: Array) -> Array:
-        return jnp.full(len(steps), self.mean_field_step)
-
-    def _with_new_q(self, environment: Environment, estimates: Estimates, samples: Samples) -> Estimates:
-        if not self.own_policy_target:
-            return super()._with_new_q(environment, estimates, samples)
-        # Each update waits for the next action, so the last step of a chunk is learned from in the next.
-        seen = environment.transitions(samples)
-        pairs = jnp.concatenate([estimates.last_pair[None], seen.states * environment.num_actions + seen.actions])
-        rewards = jnp.concatenate([estimates.last_reward[None], seen.rewards])
-        sizes = jnp.where(pairs < 0, 0, self.q_step)
-        pairs = jnp.where(pairs < 0, pairs[1], pairs)
-        q_values = loops.sarsa(samples.taken, estimates.q_values, pairs, rewards, sizes, environment.discount)
-        return Estimates(estimates.mean_field, q_values, pairs[samples.taken], rewards[samples.taken])
-
-
-class QMIteration(_Stepwise):
-    """Each episode is a round, in which the game sees μ as it was at the round's start.
-
-    Attributes:
-        q_step: α.
-        mean_field_step: c in β = c t^−d, where t counts the round's steps.
-        mean_field_decay: d.
-        on_policy: Act on the live Q, not on the round's first.
-        block_length: On-policy, the steps for which π stands still. 1 is the literal algorithm.
-    """
-
-    name: ClassVar[str] = "qm_iteration"
-
-    episodes: int = setting(1500, validation.COUNT, static=True)
-    episode_length: int = setting(10_000, validation.COUNT, static=True)
-    mean_field_step: Any = setting(1.0, PROBABILITY)
-    mean_field_decay: Any = setting(1.0, validation.NON_NEGATIVE)
-    on_policy: bool = setting(False, validation.FLAG, static=True)
-
-    def _is_live(self) -> tuple[bool, bool]:
-        return False, self.on_policy
-
-    def _mean_field_steps(self, steps: Array) -> Array:
-        return PowerLaw(self.mean_field_step, self.mean_field_decay)(steps - 1)
+def _latest(evidence: Evidence) -> Estimates:
+    """A block that asks for no Q-learning has updated Q in its notes."""
+    return evidence.notes if evidence.q_values is None else evidence.notes._replace(q_values=evidence.q_values)

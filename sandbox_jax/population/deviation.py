@@ -11,14 +11,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from scipy.special import stdtrit
 
-from sandbox_jax import validation
-from sandbox_jax.bellman import optimal_q_values, policy_values
-from sandbox_jax.game import Game
-from sandbox_jax.operators import Kernel, as_float, in_working_precision, normalised
-from sandbox_jax.population.crowd import Crowd, checked_start, crowd_of, require_room
+from sandbox_jax.core import validation
+from sandbox_jax.core.bellman import optimal_q_values, policy_values
+from sandbox_jax.core.operators import Kernel, as_float, in_working_precision, normalised
+from sandbox_jax.estimation.counts import Tally
+from sandbox_jax.games.base import Game
+from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room
 from sandbox_jax.population.playing import checked_policy
-from sandbox_jax.rollout import noise
-from sandbox_jax.rollout.environment import Tally
+from sandbox_jax.sampling import inversion, noise
+from sandbox_jax.sampling.backends import sampler_of
 
 MOST_ENUMERATED = 64
 _DISCOUNT_AT_HORIZON = 1e-4
@@ -93,40 +94,43 @@ class _Trials:
     """Games in which all but the first agent follow one policy. Each of their uses has its own stream of noise."""
 
     def __init__(self, game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int) -> None:
-        self.crowd: Crowd = crowd_of(game)
+        self.sampler = sampler_of(game)
         self._policy, self._start, self._key, self._agents = policy, start, key, agents
         self._times = jnp.arange(1, steps + 1, dtype=jnp.int32)
-        self._at_once = max(_NUMBERS_AT_ONCE // (agents + self.crowd.environment.empty_tally().moves.size), 1)
+        self._at_once = max(_NUMBERS_AT_ONCE // (agents + self.sampler.shape.empty_tally().moves.size), 1)
 
     def _key_of(self, stream: int, trial: Array) -> Array:
         return jnp.stack(noise.threefry(self._key, stream, trial))
 
     def _summed(self, key: Array, own: Array, term: Callable[..., Any], zero: Any) -> Any:
         """Σ_t ρ^(t − 1) term(t, states, actions, outcome, e_t) over one game, with the first agent on `own`."""
-        crowd, environment = self.crowd, self.crowd.environment
-        thresholds = noise.thresholds(jnp.stack([self._policy, own]))
-        own_rows = jnp.zeros(self._agents, jnp.int32).at[0].set(environment.num_states)
+        sampler, shape = self.sampler, self.sampler.shape
+        thresholds = inversion.thresholds(jnp.stack([self._policy, own]))
+        own_rows = jnp.zeros(self._agents, jnp.int32).at[0].set(shape.num_states)
 
         def step(carry: tuple[Array, Any], time: Array) -> tuple[tuple[Array, Any], None]:
             states, total = carry
-            actions, distribution = crowd.actions(key, time, thresholds, own_rows + states), crowd.distribution(states)
-            outcome, weight = crowd.step(key, time, states, actions, distribution), environment.discount ** (time - 1)
+            actions, distribution = (
+                sampler.actions(key, time, thresholds, own_rows + states),
+                empirical_distribution(states, shape.num_states),
+            )
+            outcome, weight = sampler.step(key, time, states, actions, distribution), shape.discount ** (time - 1)
             new = term(time, states, actions, outcome, distribution)
             return (outcome.next_states, jax.tree.map(lambda a, b: a + weight * b, total, new)), None
 
-        return lax.scan(step, (crowd.first_states(key, self._agents, self._start), zero), self._times)[0][1]
+        return lax.scan(step, (sampler.first_states(key, self._agents, self._start), zero), self._times)[0][1]
 
     def felt_game(self, trials: int) -> tuple[Kernel, Array]:
         """The kernel and rewards [S, A] that an agent meets in each state, averaged over where the others are."""
-        crowd, environment = self.crowd, self.crowd.environment
-        strangers = jnp.arange(max(self._agents, environment.allowed.size), dtype=jnp.int32) % environment.num_states
-        empty, at_once = jax.tree.map(as_float, environment.empty_tally()), min(self._at_once, trials)
+        sampler, shape = self.sampler, self.sampler.shape
+        strangers = jnp.arange(max(self._agents, shape.allowed.size), dtype=jnp.int32) % shape.num_states
+        empty, at_once = jax.tree.map(as_float, shape.empty_tally()), min(self._at_once, trials)
 
         def one(trial: Array) -> Tally:
             def probed(time: Array, states: Array, _: Any, __: Any, distribution: Array) -> Tally:
-                own = crowd.probe(self._key_of(1, trial), time, states, distribution)
+                own = sampler.probe(self._key_of(1, trial), time, states, distribution)
                 joined = normalised(jnp.maximum(distribution, 1 / self._agents))
-                others = crowd.probe(self._key_of(2, trial), time, strangers, joined)
+                others = sampler.probe(self._key_of(2, trial), time, strangers, joined)
                 return jax.tree.map(lambda a, b: a + _STRANGER_WEIGHT * b, own, others)
 
             return self._summed(self._key_of(0, trial), self._policy, probed, empty)
@@ -135,7 +139,7 @@ class _Trials:
             tallies = jax.vmap(one)(batch * at_once + jnp.arange(at_once))
             return jax.tree.map(lambda a, b: a + b.sum(0), total, tallies)
 
-        return environment.estimated_game(lax.fori_loop(0, trials // at_once, add_batch, empty))
+        return shape.estimated_game(lax.fori_loop(0, trials // at_once, add_batch, empty))
 
     def returns(self, own: Array, felt: tuple[Kernel, Array], stream: int, trials: int) -> Array:
         """The first agent's return [trials] on a policy [S, A], less its luck.
@@ -143,7 +147,7 @@ class _Trials:
         Its luck in the first state, the actions and the moves is valued on the felt game. That has mean 0 whatever
         those values are, and takes away most of the variance.
         """
-        (kernel, rewards), discount = felt, self.crowd.environment.discount
+        (kernel, rewards), discount = felt, self.sampler.shape.discount
         rewards = jnp.where(jnp.isneginf(rewards), 0, rewards)
         values = policy_values(kernel, rewards, discount, own)
         q_values = rewards + discount * kernel.expect(values)
@@ -152,7 +156,7 @@ class _Trials:
 
         def earned(time: Array, states: Array, actions: Array, outcome: Any, distribution: Array) -> Array:
             state, action = states[0], actions[0]
-            luck = discount * self.crowd.luck(values, state, action, outcome.next_states[0], distribution)
+            luck = discount * self.sampler.luck(values, state, action, outcome.next_states[0], distribution)
             return outcome.rewards[0] - luck - action_luck[state, action] - jnp.where(time == 1, first_luck[state], 0)
 
         def one(trial: Array) -> Array:

@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax import exact, validation
-from sandbox_jax.game import Game, TabularGame
+from sandbox_jax import exact
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import as_float, boltzmann_policy, in_working_precision, normalised
+from sandbox_jax.games.base import Game
+from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import schedules
-from sandbox_jax.operators import as_float, boltzmann_policy, in_working_precision, normalised
-from sandbox_jax.population.crowd import checked_start, crowd_of, require_room, shared_or_own
-from sandbox_jax.rollout import noise
+from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
+from sandbox_jax.sampling import inversion, noise
+from sandbox_jax.sampling.backends import sampler_of
 
 _DEFAULT_RECORDS = 200
 _NUMBERS_AT_ONCE = 2**20
@@ -88,15 +91,15 @@ def _learn_together(
     game: Game, first: Array, start: Array, numbers: tuple[Any, ...], key: Array, agents: int, steps: int, every: int
 ) -> Together:
     game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
-    crowd, everyone = crowd_of(game), jnp.arange(agents, dtype=jnp.int32)
-    uniform, step_size = normalised(as_float(game.allowed)), schedules.step_sizes(q_step, 0.0, lag=1)
+    sampler, everyone = sampler_of(game), jnp.arange(agents, dtype=jnp.int32)
+    uniform, step_size = normalised(as_float(game.allowed)), schedules.schedule(q_step, 0.0, lag=1)
 
     def step(time: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         states, q_values, own_rows, distributions, rewards = carry
         policies = (1 - exploration) * boltzmann_policy(own_rows, inverse_temperature) + exploration * uniform[states]
-        actions = crowd.actions(key, time, noise.thresholds(policies), everyone)
-        distribution = crowd.distribution(states)
-        outcome = crowd.step(key, time, states, actions, distribution)
+        actions = sampler.actions(key, time, inversion.thresholds(policies), everyone)
+        distribution = empirical_distribution(states, game.num_states)
+        outcome = sampler.step(key, time, states, actions, distribution)
         # Reading Q only before its update lets XLA change it in place.
         next_rows = q_values[everyone, outcome.next_states]
         old = own_rows[everyone, actions]
@@ -114,11 +117,11 @@ def _learn_together(
             gain = lax.map(
                 lambda own: exact.exploitability(game, boltzmann_policy(own, inverse_temperature), distribution),
                 after[1],
-                batch_size=max(_NUMBERS_AT_ONCE // crowd.environment.empty_tally().moves.size, 1),
+                batch_size=max(_NUMBERS_AT_ONCE // sampler.shape.empty_tally().moves.size, 1),
             ).mean()
         return tuple(after), (last, distribution, rewards / as_float(last - done) / (1 - game.discount), gain)
 
-    states = crowd.first_states(key, agents, start)
+    states = sampler.first_states(key, agents, start)
     q_values = jnp.where(game.allowed[None], jnp.broadcast_to(first, (agents, *game.allowed.shape)), -jnp.inf)
     carry: Any = (states, q_values, q_values[everyone, states])
     (_, q_values, _), records = lax.scan(record, carry, jnp.arange(0, steps, every, dtype=jnp.int32))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax import validation
-from sandbox_jax.game import Game
-from sandbox_jax.game.base import first_fault
-from sandbox_jax.operators import as_float, in_working_precision
-from sandbox_jax.population.crowd import checked_start, crowd_of, require_room, shared_or_own
-from sandbox_jax.rollout import noise
+from sandbox_jax.core import validation
+from sandbox_jax.core.operators import as_float, in_working_precision
+from sandbox_jax.games.base import Game, first_fault
+from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
+from sandbox_jax.sampling import inversion, noise
+from sandbox_jax.sampling.backends import sampler_of
 
 
 class Play(NamedTuple):
@@ -75,18 +75,20 @@ def checked_policy(game: Game, policy: Any, agents: int | None) -> Any:
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def _play(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int) -> Play:
     game, policy, start = in_working_precision((game, policy, start))
-    crowd, thresholds = crowd_of(game), noise.thresholds(policy)
+    sampler, thresholds = sampler_of(game), inversion.thresholds(policy)
     own_rows = game.num_states * jnp.arange(agents, dtype=jnp.int32) if policy.ndim == 3 else 0
 
     def step(carry: tuple[Array, Array], time: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         states, returns = carry
-        distribution = crowd.distribution(states)
-        outcome = crowd.step(key, time, states, crowd.actions(key, time, thresholds, own_rows + states), distribution)
+        distribution = empirical_distribution(states, game.num_states)
+        outcome = sampler.step(
+            key, time, states, sampler.actions(key, time, thresholds, own_rows + states), distribution
+        )
         returns += game.discount ** as_float(time - 1) * outcome.rewards
         return (outcome.next_states, returns), (distribution, outcome.rewards.mean())
 
     spoilt = jnp.where(jnp.isfinite(policy).all(), as_float(0), jnp.nan)
-    first = crowd.first_states(key, agents, start), jnp.full(agents, spoilt)
+    first = sampler.first_states(key, agents, start), jnp.full(agents, spoilt)
     (states, returns), (distribution, rewards) = lax.scan(step, first, jnp.arange(1, steps + 1, dtype=jnp.int32))
     faulty = ~jnp.isfinite(jnp.cumsum(rewards + spoilt))
     return Play(jnp.where(faulty[:, None], jnp.nan, distribution), rewards + spoilt, returns, states)

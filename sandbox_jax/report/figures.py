@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
-from sandbox_jax import files
 from sandbox_jax.report.distribution import draw_mean_field
 from sandbox_jax.report.plots import plot_error
 from sandbox_jax.report.settings import best_settings, label, one_setting, spread, tidy
-from sandbox_jax.sweeps.store import FIGURE_PATTERNS
+from sandbox_jax.storage import files
+from sandbox_jax.storage.store import FIGURE_PATTERNS
 
 _MOST_SETTINGS_DRAWN = 6
 _MOST_ENTRIES = 700

@@ -12,14 +12,14 @@ import jinja2
 import xarray as xr
 from matplotlib.figure import Figure
 
-from sandbox_jax import files
-from sandbox_jax.operators import describe_regret
+from sandbox_jax.core.operators import describe_regret
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure, png_of
 from sandbox_jax.report.ranking import failures, ranking, runs_table
 from sandbox_jax.report.settings import at_place, label, parameters, score_title, share_text, shown, tidy
-from sandbox_jax.sweeps import store
-from sandbox_jax.verdict import REASONS
+from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.storage import files, store
+from sandbox_jax.storage.results import unlike_versions
 
 _MOST_ROWS, _MOST_RANKED_IN_FIGURE, _MOST_MAPS, _MOST_SEEDS = 1000, 15, 6, 12
 # A spreadsheet runs a cell that begins with one of these.
@@ -52,6 +52,7 @@ def _page(results: xr.Dataset, table_file: str) -> str:
         attrs=results.attrs,
         table_file=table_file,
         regret=_regret(best),
+        versions=unlike_versions(results),
         score=score_title(results),
         measured="mean_field_error" in results,
         settings=len(ranked),

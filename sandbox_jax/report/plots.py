@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
-from sandbox_jax import validation
+from sandbox_jax.core import validation
 from sandbox_jax.report.ranking import ranking
 from sandbox_jax.report.settings import (
     at_place,
@@ -23,7 +23,7 @@ from sandbox_jax.report.settings import (
     spread,
     tidy,
 )
-from sandbox_jax.sweeps.variables import RANKING_COLUMNS
+from sandbox_jax.storage.outline import RANKING_COLUMNS
 
 _MOST_TICKS, _MOST_LABELLED_CELLS, _LONGEST_LABEL = 12, 64, 70
 _SMALLEST, _ROUNDING = 1e-9, 1e-6

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sandbox_jax import validation
+from sandbox_jax.core import validation
 from sandbox_jax.population import Together
 from sandbox_jax.report.plots import new_axes, plot_band
 from sandbox_jax.report.settings import spread

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.stats import binom
+from scipy.special import bdtrc
 
 from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, spread, tidy
-from sandbox_jax.sweeps.variables import RANKING_COLUMNS
-from sandbox_jax.verdict import REASONS
+from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.storage.outline import RANKING_COLUMNS
 
 
 def ranking(results: xr.Dataset) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def _interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = ordered.shape[1]
     if count == 1:
         return (np.full(len(ordered), np.nan),) * 2
-    at_most = binom.sf((count - 1) // 2, count, np.arange(1, count + 1) / count)
+    at_most = bdtrc((count - 1) // 2, count, np.arange(1, count + 1) / count)
     first = int(np.argmax(at_most >= 0.025))
     return ordered[:, first], ordered[:, -1 - first]
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sandbox_jax.sweeps.grid import LEARNER, SETTING
-from sandbox_jax.verdict import REASONS
+from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.storage.outline import LEARNER, SETTING
 
 # The spread shown everywhere: the middle 80% of the seeds, around their median.
 QUANTILES = (0.1, 0.5, 0.9)

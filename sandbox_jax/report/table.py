@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from sandbox_jax.report.settings import best_settings, grid_keys, label, share_text, spread, tidy
-from sandbox_jax.verdict import REASONS
+from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.storage.results import unlike_versions
 
 _MOST_ROWS = 20
 # Of two medians with their ranges, the regret, and the count of converged runs.
@@ -57,6 +58,7 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
         unsolved := int((results["mean_field_error"].isnull() & results["finished"] & ~results["not_finite"]).sum())
     ):
         lines.append(f"No exact equilibrium was found for {unsolved:,} runs, so they have no error.")
+    lines += filter(None, [unlike_versions(results)])
     for reason, (name, advice) in REASONS.items():
         if reason in results and (failed := int(results[reason].sum())):
             lines.append(f"{failed:,} of {results[reason].size:,} runs, {name}: {advice}")

@@ -1,18 +1,21 @@
 """Cut the runs of settings that share a program into batches that suit a machine."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sandbox_jax import driver, memory
-from sandbox_jax.game import SimulatedGame
-from sandbox_jax.history import Record
-from sandbox_jax.limits import core_count
-from sandbox_jax.sweeps.grid import Setting, as_text
+from sandbox_jax.core import memory
+from sandbox_jax.core.limits import core_count
+from sandbox_jax.games.simulated import SimulatedGame
+from sandbox_jax.run import driver
+from sandbox_jax.run.history import Record
+from sandbox_jax.storage.outline import as_text
+from sandbox_jax.storage.rows import Checkpoints, RunName
+from sandbox_jax.sweeps.grid import Setting
 from sandbox_jax.sweeps.program import Batch, Program
-from sandbox_jax.sweeps.rows import Checkpoints
 
 # A core is busy with this many paths; a simulator's step costs more to launch, and is spread over more.
 # Other devices take as many as fit.
@@ -66,6 +69,9 @@ class Group:
         size = -(-runs // (machine.slots * -(-runs // (machine.slots * most))))
         # The kernel takes 8, 4, 2 or 1 paths together, and 8 take less time than 7.
         return min(1 << (size - 1).bit_length(), most) if machine.on_cpu else size
+
+    def runs(self) -> list[RunName]:
+        return list(itertools.product((as_text(setting.values) for setting in self.settings), self._seeds))
 
     def runs_left(self, finished: np.ndarray) -> int:
         return sum(int((~finished[setting.place]).sum()) for setting in self.settings)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from sandbox_jax.files import PathLike
-from sandbox_jax.history import Record
-from sandbox_jax.sweeps import saving, store, variables
+from sandbox_jax.run.history import Record
+from sandbox_jax.storage import store
+from sandbox_jax.storage.files import PathLike
+from sandbox_jax.storage.outline import sizes_in_bytes
+from sandbox_jax.storage.rows import Checkpoints
+from sandbox_jax.sweeps import saving
 from sandbox_jax.sweeps.batches import Group
 from sandbox_jax.sweeps.grid import Games, GridLike, Learners, make_grid
-from sandbox_jax.sweeps.rows import Checkpoints
-from sandbox_jax.sweeps.run import Plan
+from sandbox_jax.sweeps.run import CheckedSweep
 from sandbox_jax.sweeps.workers import Workers
 
 _TRIAL_SECONDS, _TRIAL_TURNS = 1.5, 3
@@ -63,13 +65,13 @@ def dry_run(
 ) -> Estimate:
     """Check a `sweep` with these arguments, and time a few seconds of each of its programs. Nothing is written."""
     folder = None if out is None else store.folder_of(out)
-    plan = Plan(make_grid(game, learner, seeds, grid), folder, backend, record, errors, batch_size)
-    outline, finished = plan.outline(saved=folder is not None), np.zeros(plan.grid.shape, bool)
-    if folder is not None and saving.require_same_sweep(folder, plan.identity()):
+    checked = CheckedSweep(make_grid(game, learner, seeds, grid), folder, backend, record, errors, batch_size)
+    outline, finished = checked.outline(saved=folder is not None), np.zeros(checked.grid.shape, bool)
+    if folder is not None and saving.require_same_sweep(folder, checked.identity()):
         finished = store.gathered(folder, outline).arrays["finished"]
-    workers, groups = plan.workers(client), [group for group in plan.groups if group.runs_left(finished)]
+    workers, groups = checked.workers(client), [group for group in checked.groups if group.runs_left(finished)]
     try:
-        sizes = [group.batch_size(workers.machine, plan.batch_size) for group in groups]
+        sizes = [group.batch_size(workers.machine, checked.batch_size) for group in groups]
         trials = [_trial(group, size, workers, finished) for group, size in zip(groups, sizes, strict=True)]
     finally:
         workers.stop()
@@ -84,7 +86,7 @@ def dry_run(
         batch_size=max(sizes, default=0),
         working_bytes=slots
         * max((size * group.path_bytes for group, size in zip(groups, sizes, strict=True)), default=0),
-        results_bytes=sum(variables.sizes_in_bytes(outline).values()),
+        results_bytes=sum(sizes_in_bytes(outline).values()),
         compile_seconds=sum(compiling for compiling, _ in trials),
         learn_seconds=sum(count * each for count, (_, each) in zip(counts, trials, strict=True))
         / max(min(slots, sum(counts)), 1),

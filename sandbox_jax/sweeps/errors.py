@@ -12,7 +12,7 @@ from jax import Array
 from sandbox_jax import exact
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
-from sandbox_jax.game import TabularGame
+from sandbox_jax.games.tabular import TabularGame
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05

@@ -3,30 +3,28 @@
 import functools
 import inspect
 import itertools
-import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from sandbox_jax import driver, validation
-from sandbox_jax.game import Game, rebuildable
+from sandbox_jax.core import validation
 from sandbox_jax.games import CATALOGUE
+from sandbox_jax.games.base import Game
+from sandbox_jax.games.recipe import rebuildable
 from sandbox_jax.learners import Learner
+from sandbox_jax.run import driver
+from sandbox_jax.storage.outline import LEARNER, SETTING, Axes, as_text, combinations
 
 MOST_RUNS = 1_000_000
-# The axes of a sweep that was given several learners, and of one that was given a list of settings.
-LEARNER, SETTING = "learner", "setting"
 
 Games = Game | Callable[..., Game]
 Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
 GridLike = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None
-# Along each axis, what each step sets: a value for each of one or more keys.
-Axes = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -73,17 +71,6 @@ def layout_of(tree: Any) -> tuple[Any, ...]:
     """All that a compiled program depends on: the structure, and the leaves' shapes."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, *(getattr(leaf, "shape", ()) for leaf in leaves)
-
-
-def combinations(axes: Axes) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
-    """Each place along the axes, with its values."""
-    for steps in itertools.product(*(enumerate(axis) for axis in axes.values())):
-        yield tuple(index for index, _ in steps), {key: value for _, step in steps for key, value in step.items()}
-
-
-def as_text(values: Mapping[str, Any]) -> str:
-    """What names a setting in saved files, whatever its place."""
-    return json.dumps(values, sort_keys=True)
 
 
 def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Grid:

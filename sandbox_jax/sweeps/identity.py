@@ -11,13 +11,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sandbox_jax import driver, tracing
-from sandbox_jax.game import Game, fingerprint
-from sandbox_jax.history import Record
+from sandbox_jax.core import tracing
+from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.snapshot import Snapshot
+from sandbox_jax.games import fingerprint
+from sandbox_jax.games.base import Game
 from sandbox_jax.learners import LEARNERS, Learner
-from sandbox_jax.operators import as_float
-from sandbox_jax.snapshot import Snapshot
-from sandbox_jax.sweeps.grid import LEARNER, Grid, as_text, combinations, layout_of
+from sandbox_jax.run.history import Record
+from sandbox_jax.sampling.backends import sampler_of
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.paths import Path
+from sandbox_jax.storage.outline import LEARNER, as_text, combinations
+from sandbox_jax.sweeps.grid import Grid, layout_of
 
 _SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
 
@@ -107,22 +112,26 @@ def left_out(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def merged(saved: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     """The new identity, which still knows the games and learners of any saved runs that it leaves aside."""
-    return dict(new) | {part: saved[part] | new[part] for part in ("values", "programs", "answers")}
+    # Digests hold only among equal versions.
+    parts = ("values", "answers", "programs") if saved["versions"] == new["versions"] else ("values", "answers")
+    return dict(new) | {part: saved[part] | new[part] for part in parts}
 
 
 def _where(choice: str) -> str:
     return "" if choice == "{}" else f" at {choice}"
 
 
-def _whole_run(game: Game, learner: Learner, key: Any) -> driver.Run:
-    state = driver.start(game, learner, key, Record().fitted(learner))
-    return driver.conclude(game, learner, driver.advance(game, learner, state, learner.episodes))
+def _one_episode(game: Game, learner: Learner, path: Path) -> Any:
+    """Each of a learner's methods, called once."""
+    environment = Environment(sampler_of(game))
+    state, path = learner.advance(environment, learner.init(environment), path, jnp.int32(learner.episode_length))
+    return learner.progress(state), learner.finished(state), path
 
 
 def _codes(grid: Grid, learner: Learner) -> dict[str, str]:
-    """For each build of the game, a digest of a whole run of a user's own learner."""
+    """For each build of the game, the digest of a user's own learner."""
     digests = {}
     for layout, game in {layout_of(game): game for game in grid.builds.values()}.items():
-        _, signature = tracing.flattened(game, learner, np.zeros(2, np.uint32))
-        digests[layout] = tracing.Program(_whole_run, signature).digest
+        _, signature = tracing.flattened(game, learner, Path(jnp.zeros(2, jnp.uint32), *jnp.zeros(3, jnp.int32)))
+        digests[layout] = tracing.Trace(_one_episode, signature).digest
     return {choice: digests[layout_of(game)] for choice, game in grid.builds.items()}

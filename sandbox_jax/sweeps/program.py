@@ -1,21 +1,25 @@
 """The compiled program that settings of one shape share, and a batch of runs on its way through it."""
 
+import contextlib
 import dataclasses
 import functools
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
-from sandbox_jax import driver, exact
-from sandbox_jax.history import Record
-from sandbox_jax.operators import in_working_precision
-from sandbox_jax.rollout import Backend, choose_backend
+from sandbox_jax import exact
+from sandbox_jax.core.operators import in_working_precision
+from sandbox_jax.run import driver
+from sandbox_jax.run.history import Record
+from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
+from sandbox_jax.storage import migrations, schema
+from sandbox_jax.storage.rows import VERSIONS, Rows, RunName
 from sandbox_jax.sweeps import variables
 from sandbox_jax.sweeps.errors import Equilibria
-from sandbox_jax.sweeps.rows import Rows, RunName
 
 # A call of the compiled loop cannot be interrupted, so each is kept about this short.
 _CALL_SECONDS = 0.25
@@ -29,6 +33,7 @@ class Batch:
         swept: For each leaf of (game, learner), its values along the batch; None for a leaf that all share.
         parked: Saved states to go on from, for all of the runs or some.
         states: The runs' states on a device.
+        first_versions: The version of the learner that began each run.
         done: The episodes that every run has behind it.
         clock: One run's share of the seconds so far, and then up to each recorded episode.
         pace: The seconds that an episode took in the last call.
@@ -40,23 +45,15 @@ class Batch:
     runs: list[RunName]
     swept: list[Any]
     seeds: np.ndarray
-    parked: Rows | None = None
+    parked: list[Rows] = dataclasses.field(default_factory=list)
     states: Any = None
+    first_versions: Any = None
     done: int = 0
     clock: Any = None
     pace: float = np.inf
     seconds: float = 0.0
     outcome: Rows | None = None
     began: float = dataclasses.field(default_factory=time.perf_counter)
-
-    def checkpoint(self) -> Rows:
-        """The states as plain arrays, named by their place in `RunState`."""
-        if self.states is None:
-            assert self.parked is not None
-            return self.parked
-        leaves = jax.tree.leaves_with_path(jax.device_get(self.states))
-        arrays = {_leaf_name(path): leaf[: len(self.runs)] for path, leaf in leaves}
-        return Rows(self.runs, arrays | {"clock": np.tile(self.clock, (len(self.runs), 1))})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,25 +84,37 @@ class Program:
         return structure, [None if swept else leaf for swept, leaf in zip(self.is_swept, leaves, strict=True)]
 
     def warm_up(self, batch: Batch, device: jax.Device | None) -> None:
-        """Compile all that `work` will call."""
+        """Compile all that `work` will call. While one thread traces or builds the kernel, XLA compiles for others."""
+        with self._placed(device):
+            numbers = self._numbers(batch)
 
-        def solve_first(equilibria: Equilibria) -> None:
-            with jax.enable_x64(self.float64), jax.default_device(device):
+        def solve_first() -> None:
+            with self._placed(device):
                 equilibria.first(*self._setting(batch, 0))
 
-        # Tracing takes one core, which leaves another for the solver.
-        with ThreadPoolExecutor(1) as pool, jax.enable_x64(self.float64), jax.default_device(device):
+        def conclude_first(states: Any) -> None:
+            with self._placed(device):
+                _conclude(*numbers, states, self.with_errors)
+
+        equilibria = self._equilibria
+        with ThreadPoolExecutor(2) as pool, self._placed(device):
             if self.with_errors:
-                pool.submit(solve_first, self._equilibria)
-            numbers = self._numbers(batch)
-            states = _advance(*numbers, self._started(batch, numbers), np.int32(0))
-            clock = np.zeros(1 + states.history.episode.shape[1])
-            self._outcome(dataclasses.replace(batch, runs=batch.runs[:1], states=states, clock=clock), numbers)
+                pool.submit(solve_first)
+            pool.submit(conclude_first, _start(*numbers, batch.seeds, self.record))
+            _advance(*numbers, self._started(batch, numbers), np.int32(0))
+
+    def checkpoint(self, batch: Batch) -> Rows:
+        """A paused batch's states as plain arrays."""
+        if batch.states is None:
+            return batch.parked[0]
+        names, count = schema.stored_names(self.learner, batch.states), len(batch.runs)
+        leaves = zip(names, jax.tree.leaves(batch.states), strict=True)
+        arrays = {name: np.array(leaf)[:count] for name, leaf in leaves if name is not None}
+        return Rows(batch.runs, arrays | self._versions(batch) | {"clock": np.tile(batch.clock, (count, 1))})
 
     def work(self, batch: Batch, seconds: float, device: jax.Device | None) -> Batch:
         """Take a batch on for about that long, but at least one episode; and measure its runs if they end."""
-        # JAX keeps these two for each thread.
-        with jax.enable_x64(self.float64), jax.default_device(device):
+        with self._placed(device):
             began, numbers = time.perf_counter(), self._numbers(batch)
             if batch.states is None:
                 self._resume(batch, numbers)
@@ -118,29 +127,46 @@ class Program:
         batch.seconds += time.perf_counter() - began
         return batch
 
+    @contextlib.contextmanager
+    def _placed(self, device: jax.Device | None) -> Iterator[None]:
+        """JAX keeps the precision and the device for each thread."""
+        with jax.enable_x64(self.float64), jax.default_device(device):
+            yield
+
+    def _versions(self, batch: Batch) -> dict[str, np.ndarray]:
+        present = np.full(len(batch.runs), self.learner.version)
+        return dict(zip(VERSIONS, (batch.first_versions[: len(batch.runs)], present), strict=True))
+
     def _numbers(self, batch: Batch) -> tuple[Any, list[Any], list[Any]]:
         return self._flat[0], *in_working_precision((batch.swept, self._flat[1]))
 
     def _started(self, batch: Batch, numbers: tuple[Any, ...]) -> Any:
-        return _start(*numbers, batch.seeds, self.record, choose_backend(self.backend, self.game))
+        # The device is settled, so there is no need to trace the scan beside the kernel.
+        backend = Backend(choose_backend(self.backend, self.game).target)
+        return _start(*numbers, batch.seeds, self.record)._replace(backend=backend)
 
     def _resume(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
         batch.states = self._started(batch, numbers)
         batch.clock = np.zeros(1 + batch.states.history.episode.shape[1])
-        if (parked := batch.parked) is None:
+        batch.first_versions = np.full(len(batch.seeds), self.learner.version)
+        if not batch.parked:
             return
-        rows = {run: row for row, run in enumerate(parked.runs)}
-        padded = batch.runs + batch.runs[-1:] * (len(batch.seeds) - len(batch.runs))
-        lanes = [lane for lane, run in enumerate(padded) if run in rows]
-        sources = [rows[padded[lane]] for lane in lanes]
-
-        def restored(path: Any, fresh: jax.Array) -> jax.Array:
-            leaf = np.array(fresh)
-            leaf[lanes] = parked.arrays[_leaf_name(path)][sources]
-            return jax.numpy.array(leaf)
-
-        batch.states, batch.parked = jax.tree.map_with_path(restored, batch.states), None
-        batch.clock, batch.done = parked.arrays["clock"][0].copy(), int(np.min(np.asarray(batch.states.episodes_done)))
+        leaves, structure = jax.tree.flatten(jax.tree.map(np.array, batch.states))
+        wanted = dict(zip(schema.stored_names(self.learner, batch.states), leaves, strict=True))
+        wanted[VERSIONS[0]] = batch.first_versions
+        lanes = {run: lane for lane, run in enumerate(batch.runs)}
+        for saved in batch.parked:
+            own = [lanes[run] for run in saved.runs]
+            arrays = migrations.upgraded(saved, self.learner, lambda run: self._setting(batch, lanes[run])[1]).arrays
+            for name, leaf in wanted.items():
+                if name is not None:
+                    leaf[own] = _fitting(name, arrays, leaf)
+                    leaf[len(batch.runs) :] = leaf[len(batch.runs) - 1]
+        batch.states, batch.clock = (
+            jax.tree.unflatten(structure, map(jax.numpy.array, leaves)),
+            arrays["clock"][0].copy(),
+        )
+        batch.parked, batch.done = [], int(wanted["episodes_done"].min())
 
     def _call(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
         # At most doubling times the early episodes too, which need not cost what later ones do.
@@ -163,7 +189,9 @@ class Program:
         return key, game, key[0]
 
     def _outcome(self, batch: Batch, numbers: tuple[Any, ...]) -> Rows:
-        runs, exploitability = jax.device_get(_conclude(*numbers, batch.states, self.with_errors))
+        runs, exploitability = jax.device_get(
+            _conclude(*numbers, batch.states._replace(backend=SCAN), self.with_errors)
+        )
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:])
         if self.with_errors:
             errors = [
@@ -174,11 +202,21 @@ class Program:
             arrays["exploitability"] = exploitability
         (device,) = batch.states.key.devices()
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
-        return Rows(batch.runs, arrays, backends=[runs.backend], devices=[device.device_kind])
+        return Rows(
+            batch.runs,
+            arrays | self._versions(batch),
+            backends=[batch.states.backend.name],
+            devices=[device.device_kind],
+        )
 
 
-def _leaf_name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def _fitting(name: str, arrays: dict[str, np.ndarray], leaf: np.ndarray) -> np.ndarray:
+    if name not in arrays or arrays[name].shape[1:] != leaf.shape[1:]:
+        raise ValueError(
+            f"A checkpoint has no {name} of shape {leaf.shape[1:]}: the learner's state has changed since it was "
+            "saved. Delete the folder's checkpoints to begin those runs again."
+        )
+    return arrays[name]
 
 
 def _joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
@@ -186,10 +224,10 @@ def _joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, record: Record, backend: Backend) -> Any:
+def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, record: Record) -> Any:
     def one(swept: list[Any], seed: Any) -> Any:
         key = jax.random.key_data(jax.random.key(seed, impl="threefry2x32"))
-        return driver.start(*_joined(structure, swept, shared), key, record, backend)
+        return driver.start(*_joined(structure, swept, shared), key, record)
 
     # A weakly typed leaf would come back from a checkpoint as another type, and be compiled for again.
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), jax.vmap(one)(swept, seeds))

@@ -11,15 +11,18 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sandbox_jax import driver, files, limits, memory, validation
-from sandbox_jax.game import TabularGame
-from sandbox_jax.history import Record
-from sandbox_jax.rollout import BACKENDS, choose_backend
-from sandbox_jax.sweeps import identity, netcdf, saving, store, variables
+from sandbox_jax.core import limits, memory, validation
+from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.run import driver
+from sandbox_jax.run.history import Record
+from sandbox_jax.sampling.backends import BACKENDS, choose_backend
+from sandbox_jax.storage import files, netcdf, store
+from sandbox_jax.storage.outline import LEARNER, sizes_in_bytes
+from sandbox_jax.storage.results import Results
+from sandbox_jax.storage.rows import FORMAT_VERSION, Checkpoints
+from sandbox_jax.sweeps import identity, saving, variables
 from sandbox_jax.sweeps.batches import Group
-from sandbox_jax.sweeps.grid import LEARNER, Games, Grid, GridLike, Learners, make_grid
-from sandbox_jax.sweeps.results import Results
-from sandbox_jax.sweeps.rows import Checkpoints
+from sandbox_jax.sweeps.grid import Games, Grid, GridLike, Learners, make_grid
 from sandbox_jax.sweeps.workers import ClusterWorkers, LocalWorkers, Task, Workers
 
 
@@ -62,30 +65,30 @@ def sweep(
     """
     overwrite = validation.FLAG("overwrite", overwrite)
     folder = None if out is None else store.folder_of(out)
-    plan = Plan(
+    checked = CheckedSweep(
         make_grid(game, learner, seeds, grid), None if overwrite else folder, backend, record, errors, batch_size
     )
-    outline = plan.outline(saved=folder is not None)
+    outline = checked.outline(saved=folder is not None)
     outline.attrs |= {"description": str(description)} if description else {}
     with contextlib.ExitStack() as stack:
-        workers = plan.workers(client)
+        workers = checked.workers(client)
         stack.callback(workers.stop)
-        sizes = [group.batch_size(workers.machine, plan.batch_size) for group in plan.groups]
+        sizes = [group.batch_size(workers.machine, checked.batch_size) for group in checked.groups]
         if folder is not None:
             stack.enter_context(store.claimed(folder))
-            outline = outline.assign_attrs(config=json.dumps(config := plan.identity()))
+            outline = outline.assign_attrs(config=json.dumps(config := checked.identity()))
             if (finished := _begin(folder, outline, config, overwrite)) is not None:
                 return finished
         results = Results(outline)
         saver = None if folder is None else saving.Saver(folder, results)
-        compile_seconds = _learn(plan.groups, sizes, workers, results, saver, stack.enter_context(_bar(progress)))
+        compile_seconds = _learn(checked.groups, sizes, workers, results, saver, stack.enter_context(_bar(progress)))
         dataset = results.dataset().assign_attrs(compile_seconds=compile_seconds)
         if folder is not None:
             store.finish(folder, dataset)
     return dataset
 
 
-class Plan:
+class CheckedSweep:
     """A sweep, checked before any compute."""
 
     def __init__(
@@ -104,12 +107,12 @@ class Plan:
         self.groups = [Group(group, grid.seeds, self._record, backend, self._errors) for group in grid.alike]
 
     def identity(self) -> dict[str, Any]:
-        return {"format_version": store.FORMAT_VERSION} | identity.identity_of(self.grid, self._record, self._errors)
+        return {"format_version": FORMAT_VERSION} | identity.identity_of(self.grid, self._record, self._errors)
 
     def outline(self, *, saved: bool) -> xr.Dataset:
         """The results without their variables, if there is room for those."""
         outline = variables.outline(self.grid, self._record, self._errors)
-        sizes, remedy = variables.sizes_in_bytes(outline), "Record less history, or split the sweep."
+        sizes, remedy = sizes_in_bytes(outline), "Record less history, or split the sweep."
         memory.require(sum(sizes.values()), limits.host_bytes(), "The results", remedy)
         if saved:
             largest = max(sizes, key=lambda name: sizes[name])
@@ -117,7 +120,7 @@ class Plan:
         grid = self.grid
         settings = {label: identity.unswept(grid, LEARNER, each.settings) for label, each in grid.learners.items()}
         return outline.assign_attrs(
-            format_version=store.FORMAT_VERSION,
+            format_version=FORMAT_VERSION,
             game=grid.game.name,
             game_settings=json.dumps(identity.unswept(grid, "game", grid.game.settings)),
             learner=", ".join(learner.name for learner in grid.learners.values()),
@@ -128,7 +131,8 @@ class Plan:
     def workers(self, client: Any) -> Workers:
         if client is not None:
             return ClusterWorkers(client)
-        for group in self.groups:
+        # A refusal comes before the folder is touched. Otherwise the kernel is built while XLA compiles.
+        for group in self.groups if self._backend == "native" else ():
             choose_backend(self._backend, group.program.game)
         return LocalWorkers(max(group.path_bytes for group in self.groups))
 
@@ -156,6 +160,8 @@ def _learn(
     """Do the runs that `results` lacks. Returns the seconds spent compiling."""
     finished = results.arrays["finished"].copy()
     checkpoints = Checkpoints() if saver is None else saver.checkpoints
+    if saver is not None:
+        saver.warn_of_versions(groups)
 
     def tasks(group: Group, size: int) -> Iterator[Task]:
         return ((group.program, batch) for batch in group.batches(size, finished, checkpoints))
@@ -179,13 +185,13 @@ def _learn(
                 else:
                     results.add(batch.outcome)
                 if saver is not None:
-                    saver.note(batch)
+                    saver.note(program, batch)
             if saver is not None:
                 saver.flush(if_due=True)
     except KeyboardInterrupt:
         if saver is not None:
-            for batch in workers.abandon():
-                saver.keep(batch)
+            for paused in workers.abandon():
+                saver.keep(*paused)
         raise
     finally:
         if saver is not None:

@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from sandbox_jax import files
-from sandbox_jax.history import Record
-from sandbox_jax.sweeps import identity, store
-from sandbox_jax.sweeps.program import Batch
-from sandbox_jax.sweeps.results import Results
-from sandbox_jax.sweeps.rows import Checkpoints, Rows, RunName
+from sandbox_jax.run.history import Record
+from sandbox_jax.storage import files, store
+from sandbox_jax.storage.results import Results
+from sandbox_jax.storage.rows import FORMAT_VERSION, VERSIONS, Checkpoints, Rows, RunName
+from sandbox_jax.sweeps import identity
+from sandbox_jax.sweeps.batches import Group
+from sandbox_jax.sweeps.program import Batch, Program
 
 # Finished runs wait this long to be saved together, and a running batch is saved this often.
 PIECE_SECONDS, CHECKPOINT_SECONDS = 2.0, 4.0
@@ -38,7 +40,7 @@ def saved_identity(folder: Path) -> dict[str, Any] | None:
             version = operator.index(found["format_version"])
             is_whole = identity.is_whole(found)
         except (store.DamagedFile, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
-            version, is_whole = store.FORMAT_VERSION, False
+            version, is_whole = FORMAT_VERSION, False
         store.require_readable(path, version)
         if not is_whole:
             if (folder / store.PIECES_FOLDER).is_dir():
@@ -106,22 +108,37 @@ class Saver:
         self._run_bytes = sum(array.nbytes for array in results.arrays.values()) / results.arrays["finished"].size
         self._due: dict[RunName, float] = {}
 
-    def note(self, batch: Batch) -> None:
+    def warn_of_versions(self, groups: list[Group]) -> None:
+        """Say so, before any work, if the folder's runs were made by other versions of their learners."""
+        found = set[tuple[str, int, int]]()
+        for group in groups:
+            learner, runs = group.program.learner, group.runs()
+            saved = [self._results.rows(runs, 0, VERSIONS), *self.checkpoints.of(runs)]
+            versions = np.unique(np.concatenate([rows.arrays[name] for rows in saved for name in VERSIONS]))
+            found |= {(learner.name, int(old), learner.version) for old in versions[np.isfinite(versions)]}
+        for name, old, new in sorted(found):
+            if old != new:
+                logging.getLogger("sandbox_jax").warning(
+                    f"'{self._folder}' holds runs of version {old} of {name}, and goes on with version {new}. The "
+                    f"results tell them apart by {' and '.join(VERSIONS)}. For like runs only, ask to overwrite it."
+                )
+
+    def note(self, program: Program, batch: Batch) -> None:
         """Take note of a batch that has paused or ended, and save it if that is due."""
         now = time.perf_counter()
         if batch.outcome is not None:
             self._waiting.append(batch.runs)
             self._due.pop(batch.runs[0], None)
         elif now >= self._due.setdefault(batch.runs[0], batch.began + CHECKPOINT_SECONDS):
-            self.keep(batch)
+            self.keep(program, batch)
             taken = time.perf_counter() - now
             self._due[batch.runs[0]] = now + max(CHECKPOINT_SECONDS, taken / _MOST_SAVING_SHARE)
 
-    def keep(self, batch: Batch) -> None:
+    def keep(self, program: Program, batch: Batch) -> None:
         """Save a paused batch now, or an ended one with the next piece."""
         if batch.outcome is None:
             path = store.rows_path(self._folder, store.CHECKPOINTS_FOLDER, batch.runs)
-            files.write_whole(path, batch.checkpoint().write)
+            files.write_whole(path, program.checkpoint(batch).write)
         else:
             self._results.add(batch.outcome)
             self._waiting.append(batch.runs)

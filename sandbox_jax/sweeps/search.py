@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.stats import qmc
 
-from sandbox_jax import validation
+from sandbox_jax.core import validation
 from sandbox_jax.sweeps.grid import MOST_RUNS
 
 Ranges = Mapping[str, Sequence[float]]
@@ -32,6 +31,8 @@ def search(
         raise ValueError("A search needs a range under linear or log, such as inverse_temperature = [1, 30].")
     rng = np.random.default_rng(validation.fixed("seed", seed, validation.SEED))
     if method == "sobol":
+        from scipy.stats import qmc
+
         points = qmc.Sobol(len(names), seed=rng).random_base2((count - 1).bit_length())[:count]
     else:
         points = rng.random((count, len(names)))

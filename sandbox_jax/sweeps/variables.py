@@ -1,21 +1,20 @@
 """The variables and coordinates of a sweep's results."""
 
 import json
-import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from sandbox_jax import driver
-from sandbox_jax.game.labels import Labels
-from sandbox_jax.history import Record
-from sandbox_jax.operators import as_float
-from sandbox_jax.sweeps.grid import LEARNER, SETTING, Grid
-from sandbox_jax.verdict import REASONS
+from sandbox_jax.core.operators import as_float
+from sandbox_jax.games.labels import Labels
+from sandbox_jax.run import driver
+from sandbox_jax.run.history import Record
+from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.storage.outline import LEARNER, RANKING_COLUMNS, SETTING
+from sandbox_jax.storage.rows import VERSIONS
+from sandbox_jax.sweeps.grid import Grid
 
-# The report's ranking has these beside a column for each key of the grid.
-RANKING_COLUMNS = ("median", "median_low", "median_high")
 _PAIR = ("state", "action")
 # The dimensions of each variable, after the axes and "seed".
 _OUTPUTS = {"mean_field": ("state",), "policy": _PAIR, "q_values": _PAIR}
@@ -23,7 +22,9 @@ _FLAGS = {"converged": (), "reached": ("state",)} | {reason: () for reason in RE
 _MEASURES: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("movement", "visit_gap", "response_gap", "policy_gap", "doubt", "frontier", "unseen", "regret_share"), ()
 )
-_OTHERS = {"finished": (), "samples": (), "error_bar": (), "history_seconds": ("episode",)}
+_OTHERS = {"finished": (), "samples": (), "error_bar": (), "history_seconds": ("episode",)} | dict.fromkeys(
+    VERSIONS, ()
+)
 _HISTORY = {
     "mean_field": ("episode", "state"),
     "policy": ("episode", *_PAIR),
@@ -75,19 +76,6 @@ def outline(grid: Grid, record: Record, with_errors: bool) -> xr.Dataset:
     if record.step_every:
         coordinates["next_state"] = coordinates["state"]
     return xr.Dataset(coords=coordinates, attrs={"axes": json.dumps(grid.axes), "layout": json.dumps(described)})
-
-
-def shapes(outline: xr.Dataset) -> dict[str, tuple[tuple[str, ...], tuple[int, ...], np.dtype]]:
-    """Each variable's dimensions, shape and type."""
-    leading = (*json.loads(outline.attrs["axes"]), "seed")
-    return {
-        name: (dims := (*leading, *about["dims"]), tuple(outline.sizes[dim] for dim in dims), np.dtype(about["dtype"]))
-        for name, about in json.loads(outline.attrs["layout"]).items()
-    }
-
-
-def sizes_in_bytes(outline: xr.Dataset) -> dict[str, int]:
-    return {name: math.prod(shape) * dtype.itemsize for name, (_, shape, dtype) in shapes(outline).items()}
 
 
 def label_coordinates(grid: Grid) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from sandbox_jax import memory
+from sandbox_jax.core import memory
 from sandbox_jax.sweeps import batches
 from sandbox_jax.sweeps.batches import Machine
 from sandbox_jax.sweeps.program import Batch, Program
 
 # A turn on a cluster sends the states there and back, so it is longer.
 _LOCAL_TURN_SECONDS, _CLUSTER_TURN_SECONDS = 0.5, 4.0
+# Saving is looked at this often while no batch is back; and Ctrl-C waits this long for turns to end.
 _WAKE_SECONDS, _PARTING_SECONDS = 0.5, 2.0
 USER_MODULE_PREFIX = "_sandbox_jax_user_"
 
@@ -61,12 +62,13 @@ class Workers(abc.ABC):
                 if batch.outcome is None:
                     self._running[self._submit(program, batch, slot)] = program, slot
 
-    def abandon(self) -> list[Batch]:
+    def abandon(self) -> list[Task]:
         """Give no batch another turn. Returns those whose last one ends well within a moment."""
-        ended, self._running = wait(self._running, _PARTING_SECONDS), {}
+        running, self._running = self._running, {}
+        ended = wait(running, _PARTING_SECONDS)
         for future in ended.not_done:
             future.cancel()
-        return [future.result() for future in ended.done if future.exception() is None]
+        return [(running[future][0], future.result()) for future in ended.done if future.exception() is None]
 
     def stop(self) -> None:
         self.abandon()
@@ -110,8 +112,7 @@ class ClusterWorkers(Workers):
         for name in [name for name in sys.modules if name.startswith(USER_MODULE_PREFIX)]:
             cloudpickle.register_pickle_by_value(sys.modules[name])
         self._payloads = {
-            id(program): cloudpickle.dumps((program, dataclasses.replace(batch, parked=None)))
-            for program, batch in tasks
+            id(program): cloudpickle.dumps((program, dataclasses.replace(batch, parked=[]))) for program, batch in tasks
         }
 
     def _most_running(self) -> int:
@@ -139,7 +140,8 @@ def _unpacked(payload: bytes) -> Program:
 
 def _cluster_turn(payload: bytes, batch: Batch, seconds: float) -> Batch:
     # Dask keeps a task's arguments in case it must repeat the task, so they may not be changed.
-    batch = _unpacked(payload).work(copy.copy(batch), seconds, None)
+    program = _unpacked(payload)
+    batch = program.work(copy.copy(batch), seconds, None)
     if batch.outcome is None:
-        batch.parked, batch.states = batch.checkpoint(), None
+        batch.parked, batch.states = [program.checkpoint(batch)], None
     return batch

@@ -1,5 +1,1 @@
-"""`PlanningSandbox`, and its parts: planning on an estimate, exploring, steering μ, and the error bar."""
-
-from sandbox_jax.learners.planning.learner import PlanningSandbox
-
-__all__ = ["PlanningSandbox"]
+"""`PlanningSandbox`, and its parts: its rounds, exploring, steering μ, and the error bar."""

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.operators import Kernel, normalised
+from sandbox_jax.core.operators import Kernel, normalised
 
 # A pair's need is mostly its share of the population. The rest is even, since any action might be the best.
 _EVEN_OVER_STATES = 0.15
@@ -11,13 +11,14 @@ _EVEN_OVER_ACTIONS = 0.2
 # The search looks about 20 steps ahead. It starts from the last round's, so a few sweeps do.
 _HORIZON_DISCOUNT = 0.95
 _SWEEPS = 4
+# This share of the steps follows the needs alone, so a wrong estimate of the kernel cannot trap the path.
 _UNSTEERED = 0.2
 
 
 def behaviour(
-    kernel: Kernel, visits: Array, allowed: Array, mean_field: Array, policy: Array, appeal: Array
+    kernel: Kernel, visits: Array, allowed: Array, mean_field: Array, policy: Array, values: Array
 ) -> tuple[Array, Array]:
-    """The policy [S, A] to act on, and the new `appeal` [S] of each state.
+    """The policy [S, A] to act on, and the values [S] behind it, from the last round's.
 
     With n the counts [S, A] and d the needs scaled to the same total, a pair pays log((d + 1) / (n + 1)). Soft
     value iteration on that, relative to the needs, leads the path to shortfalls that lie many steps away.
@@ -34,5 +35,5 @@ def behaviour(
         weights = worth * jnp.exp(ahead - best[:, None])
         return weights, best + jnp.log(weights.sum(-1))
 
-    weights, appeal = lax.fori_loop(0, _SWEEPS, sweep, (worth, appeal))
-    return (1 - _UNSTEERED) * normalised(weights) + _UNSTEERED * prior, appeal - appeal.mean()
+    weights, values = lax.fori_loop(0, _SWEEPS, sweep, (worth, values))
+    return (1 - _UNSTEERED) * normalised(weights) + _UNSTEERED * prior, values - values.mean()

@@ -4,17 +4,23 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from sandbox_jax import validation
-from sandbox_jax.learners.base import Learner, Progress, setting
-from sandbox_jax.learners.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
-from sandbox_jax.learners.planning import exploration, plans, rounds
-from sandbox_jax.learners.planning.error_bar import Wander, no_wander
+from sandbox_jax.core import validation
+from sandbox_jax.core.bellman import relative_q_values
+from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised
+from sandbox_jax.core.stationary import stationary_law
+from sandbox_jax.estimation.counts import Shape, Tally
+from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
+from sandbox_jax.learners.base import Progress, setting
+from sandbox_jax.learners.blocks import BlockLearner, Clock
+from sandbox_jax.learners.planning import exploration, rounds
+from sandbox_jax.learners.planning.error_bar import Fluctuation, no_fluctuation
 from sandbox_jax.learners.planning.steering import Steering, first_steering
-from sandbox_jax.operators import as_float, boltzmann_policy, normalised, select
-from sandbox_jax.rollout.environment import CHUNK, Environment, Path, Tally
-from sandbox_jax.rollout.lanes import batch_min
+from sandbox_jax.sampling.paths import Block, Evidence
+
+# Q is solved to this share of 1/λ, or of the rewards' range if that is less: far below the noise of the counts.
+_Q_ACCURACY = 5e-5
 
 
 class Plan(NamedTuple):
@@ -24,7 +30,7 @@ class Plan(NamedTuple):
         counts: Those samples, faded.
         q_values: [S, A], the best response's less `level`; −∞ for actions never tried.
         behaviour: [S, A], the policy that the agent acts on.
-        appeal: [S], the values behind that policy.
+        exploration_values: [S], the values behind that policy.
         explored: Whether no action that might matter is hardly tried. Known only once the error bar is small enough.
     """
 
@@ -33,22 +39,14 @@ class Plan(NamedTuple):
     q_values: Array
     level: Array
     behaviour: Array
-    appeal: Array
+    exploration_values: Array
     steering: Steering
-    wander: Wander
+    fluctuation: Fluctuation
     explored: Array
-
-
-class PlanningState(NamedTuple):
-    """The plan, the samples since, the steps until the next, and the mask [S, A] of allowed actions."""
-
-    plan: Plan
-    fresh: Tally
-    steps_left: Array
     allowed: Array
 
 
-class PlanningSandbox(Learner):
+class PlanningSandbox(BlockLearner):
     """One path and no model, like `Sandbox`, but every sample is kept as a count.
 
     After each round of steps it solves the game that its counts describe, steers μ toward that solution, and acts
@@ -60,87 +58,65 @@ class PlanningSandbox(Learner):
     """
 
     name: ClassVar[str] = "planning_sandbox"
+    version: ClassVar[int] = 2
+    is_episodic: ClassVar[bool] = False
     # Its estimate is already a mean over the whole run.
     averaged_fraction: ClassVar[float] = 0.0  # type: ignore[misc]
 
     tolerance: Any = setting(0.0, validation.Number(0, 2, exclude_high=True))
 
-    def init(self, environment: Environment) -> PlanningState:
-        zero, allowed, empty = as_float(0), environment.allowed, environment.empty_tally()
-        uniform = normalised(as_float(jnp.ones(environment.num_states)))
-        plan = Plan(
+    def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> Plan:
+        zero, uniform = as_float(0), shape.uniform_mean_field()
+        return Plan(
             samples=zero,
-            counts=jax.tree.map(as_float, empty),
-            q_values=jnp.where(allowed, zero, -jnp.inf),
+            counts=jax.tree.map(as_float, shape.empty_tally()),
+            q_values=jnp.where(shape.allowed, zero, -jnp.inf),
             level=zero,
-            behaviour=normalised(as_float(allowed)),
-            appeal=0 * uniform,
+            behaviour=shape.uniform_policy(),
+            exploration_values=0 * uniform,
             steering=first_steering(uniform),
-            wander=no_wander(uniform),
+            fluctuation=no_fluctuation(uniform),
             explored=jnp.bool_(False),
-        )
-        return PlanningState(plan, empty, rounds.length_after(zero), allowed)
-
-    def advance(
-        self, environment: Environment, state: PlanningState, path: Path, stop: Array
-    ) -> tuple[PlanningState, Path]:
-        # The driver discards what a finished run does here, so that run must not make its batch stop and plan.
-        idle = (path.step == 0) & self.finished(state)
-
-        def replanned(state: PlanningState) -> PlanningState:
-            plan = self._next_plan(environment, state.plan, state.fresh)
-            return PlanningState(plan, environment.empty_tally(), rounds.length_after(plan.samples), state.allowed)
-
-        def walk_on(loop: tuple[PlanningState, Path]) -> tuple[PlanningState, Path]:
-            state, path = loop
-            steps = batch_min(jnp.where(idle, stop - path.step, jnp.minimum(state.steps_left, stop - path.step)))
-            path, fresh, _ = environment.walk(
-                path,
-                path.step + steps,
-                state.plan.behaviour,
-                state.plan.steering.shown,
-                state.fresh,
-                chunk=min(CHUNK, self.episode_length),
-            )
-            state = state._replace(fresh=fresh, steps_left=state.steps_left - steps)
-            due = ~idle & (state.steps_left == 0)
-            return lax.cond(batch_min(~due), lambda: state, lambda: select(due, replanned(state), state)), path
-
-        return lax.while_loop(lambda loop: loop[1].step < stop, walk_on, (state, path))
-
-    def progress(self, state: PlanningState) -> Progress:
-        plan = state.plan
-        lowest = jnp.where(jnp.isneginf(plan.q_values), jnp.inf, plan.q_values).min()
-        return Progress(
-            plan.steering.next_anchor(),
-            boltzmann_policy(plan.q_values, self.inverse_temperature),
-            jnp.where(state.allowed, jnp.maximum(plan.q_values, lowest) + plan.level, -jnp.inf),
-            jax.tree.map(lambda faded, fresh: faded + as_float(fresh), plan.counts, state.fresh),
-            plan.wander.error_bar(plan.samples),
+            allowed=shape.allowed,
         )
 
-    def finished(self, state: PlanningState) -> Array:
-        plan = state.plan
-        return plan.explored & (plan.wander.error_bar(plan.samples) <= self.tolerance)
+    def begin(self, shape: Shape, state: Plan, clock: Clock) -> Block:
+        return Block(state.behaviour, state.steering.shown, rounds.length_after(state.samples))
 
-    def _next_plan(self, environment: Environment, plan: Plan, fresh: Tally) -> Plan:
-        samples, kept = plan.samples + rounds.length_after(plan.samples), rounds.kept_share(plan.samples)
-        counts = jax.tree.map(lambda faded, new: kept * faded + as_float(new), plan.counts, fresh)
-        kernel, rewards = environment.estimated_game(counts)
-        q_values, level = plans.best_q_values(
-            kernel, rewards, environment.discount, self.inverse_temperature, plan.q_values.max(-1)
+    def absorb(self, shape: Shape, state: Plan, clock: Clock, block: Block, evidence: Evidence) -> Plan:
+        samples, kept = state.samples + block.steps, rounds.kept_share(state.samples)
+        counts = jax.tree.map(lambda faded, new: kept * faded + as_float(new), state.counts, evidence.tally)
+
+        kernel, rewards = shape.estimated_game(counts)
+        spread = rewards.max() - jnp.where(jnp.isneginf(rewards), jnp.inf, rewards).min()
+        accuracy = _Q_ACCURACY * jnp.minimum(spread, 1 / self.inverse_temperature)
+        q_values, level = relative_q_values(kernel, rewards, shape.discount, state.q_values.max(-1), accuracy)
+        policy, visits = boltzmann_policy(q_values, self.inverse_temperature), counts.visits.sum(-1)
+        law = stationary_law(kernel, policy, normalised(visits), lost_share(visits)).law
+
+        steering = state.steering.steered(law - state.steering.next_anchor(), samples)
+        behaviour, values = exploration.behaviour(
+            kernel, counts.visits, shape.allowed, steering.next_anchor(), policy, state.exploration_values
         )
-        policy = boltzmann_policy(q_values, self.inverse_temperature)
-        way = plans.way_to_stationary(kernel, policy, counts.visits.sum(-1), plan.steering.next_anchor())
-        steering = plan.steering.steered(way, samples)
-        behaviour, appeal = exploration.behaviour(
-            kernel, counts.visits, environment.allowed, steering.next_anchor(), policy, plan.appeal
-        )
-        wander = plan.wander.after_round(plan.steering, steering, plan.samples)
-        precise, allowed = wander.error_bar(samples) <= self.tolerance, environment.allowed
-        unexplored = (allowed & (counts.visits == 0)).any()
-        frontier = frontier_of(kernel, environment.discount, counts.visits, allowed, precise & unexplored)
-        doubt = doubt_in(q_values, self.inverse_temperature, counts.visits, allowed)
+        fluctuation = state.fluctuation.after_round(state.steering, steering, state.samples)
+
+        precise = fluctuation.error_bar(samples) <= self.tolerance
+        unexplored = (shape.allowed & (counts.visits == 0)).any()
+        frontier = frontier_of(kernel, shape.discount, counts.visits, shape.allowed, precise & unexplored)
+        doubt = doubt_in(q_values, self.inverse_temperature, counts.visits, shape.allowed)
         # With room to spare, since the verdict will also count the samples since this plan.
         explored = precise & (doubt < MOST_DOUBT / 2) & (frontier < MOST_FRONTIER / 2)
-        return Plan(samples, counts, q_values, level, behaviour, appeal, steering, wander, explored)
+        return Plan(samples, counts, q_values, level, behaviour, values, steering, fluctuation, explored, state.allowed)
+
+    def output(self, state: Plan, evidence: Evidence) -> Progress:
+        lowest = jnp.where(jnp.isneginf(state.q_values), jnp.inf, state.q_values).min()
+        return Progress(
+            state.steering.next_anchor(),
+            boltzmann_policy(state.q_values, self.inverse_temperature),
+            jnp.where(state.allowed, jnp.maximum(state.q_values, lowest) + state.level, -jnp.inf),
+            jax.tree.map(lambda faded, fresh: faded + as_float(fresh), state.counts, evidence.tally),
+            state.fluctuation.error_bar(state.samples),
+        )
+
+    def is_done(self, state: Plan) -> Array:
+        return state.explored & (state.fluctuation.error_bar(state.samples) <= self.tolerance)

@@ -1,0 +1,1 @@
+"""Mathematics on plain tables, checks of values, and the tracing of a user's functions."""

@@ -1,0 +1,156 @@
+"""Mathematics on plain tables.
+
+S is the number of states, A of actions and B of successors listed for each pair of them. An action that is
+not allowed has the reward and the Q-value −∞. Sums are written as products and reductions, not as matrix
+products, which GPUs round to ten bits by default.
+"""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+Tree = TypeVar("Tree")
+
+# Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
+MOST_MATRIX_STATES = 200
+# Up to this length, adding columns is faster than a reduction.
+_SHORT_ROW = 5
+# Past this regret share, a policy is nearer to random play than to a best response.
+_NEARLY_RANDOM = 0.5
+
+
+class Kernel(NamedTuple):
+    """Weights on moves: from state s under action a, `weights[s, a, b]` leads to `successors[s, a, b]`.
+
+    Both are [S, A, B]. In a dense kernel `successors` is None and b is the next state itself.
+    """
+
+    weights: Array
+    successors: Array | None = None
+
+    def expect(self, values: Array) -> Array:
+        """Σ_s' P(s' | s, a) v(s'): values [S] to [S, A]."""
+        ahead = values[None, None, :] if self.successors is None else values[self.successors]
+        return row_sums(self.weights * ahead)
+
+    def push(self, mass: Array) -> Array:
+        """Σ_{s, a} m(s, a) P(s' | s, a): mass [S, A] or [S, 1] to [S]."""
+        flow = self.weights * mass[:, :, None]
+        if self.successors is None:
+            return flow.sum((0, 1))
+        return jnp.zeros(len(flow), flow.dtype).at[self.successors].add(flow)
+
+    def chain(self, policy: Array) -> Array:
+        """Σ_a π(a | s) P(s' | s, a) as a dense matrix: policy [S, A] or [S, 1] to [S, S']."""
+        flow = self.weights * policy[:, :, None]
+        if self.successors is None:
+            return flow.sum(1)
+        origins = jnp.arange(len(flow))[:, None, None]
+        return jnp.zeros((len(flow), len(flow)), flow.dtype).at[origins, self.successors].add(flow)
+
+    def moves(self, policy: Array) -> list[Array]:
+        """The same chain as a list with repeats: the origin, the arrival and the weight of each move, [M] each."""
+        states = jnp.arange(len(policy), dtype=jnp.int32)
+        if self.successors is None:
+            weights, arrivals = self.chain(policy), jnp.broadcast_to(states, (len(states), len(states)))
+        else:
+            weights, arrivals = self.weights * policy[:, :, None], jnp.asarray(self.successors, jnp.int32)
+        return [states.repeat(weights.size // len(states)), arrivals.ravel(), weights.ravel()]
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """The optax schedule n ↦ min(1, scale · (n + 1)^−decay), which optax lacks and the kernel knows."""
+
+    scale: Any
+    decay: Any
+
+    def __call__(self, steps: Any) -> Array:
+        return jnp.clip(self.scale * inverse_power(as_float(steps + 1), self.decay), 0, 1)
+
+
+def inverse_power(base: Array, exponent: ArrayLike) -> Array:
+    # XLA:CPU has vector code for exp and log, but calls the C library for each power.
+    return jnp.exp(-jnp.log(base) * exponent)
+
+
+def row_sums(table: Array) -> Array:
+    """The sums over the last axis. XLA:CPU hands a reduction to a library, which is slow on very short rows."""
+    if table.ndim < 3 or table.shape[-1] > _SHORT_ROW:
+        return table.sum(-1)
+    return functools.reduce(operator.add, (table[..., place] for place in range(table.shape[-1])))
+
+
+def normalised(weights: Any) -> Array:
+    return weights / row_sums(weights)[..., None]
+
+
+def boltzmann_policy(q_values: Array, inverse_temperature: ArrayLike) -> Array:
+    """π(a | s) ∝ exp(λ Q(s, a)) over the allowed actions: [S, A] to [S, A]."""
+    chex.assert_rank(inverse_temperature, 0)
+    allowed = ~jnp.isneginf(q_values)
+    # Subtracting first keeps λQ from losing the differences between large values.
+    advantage = jnp.where(allowed, q_values - lax.stop_gradient(q_values.max(-1, keepdims=True)), 0)
+    return normalised(jnp.where(allowed, jnp.exp(inverse_temperature * advantage), 0))
+
+
+def policy_mean(policy: Array, table: Array) -> Array:
+    """Σ_a π(a | s) x(s, a), where x may be −∞ if π is 0: [S, A] to [S]."""
+    return (policy * jnp.where(policy == 0, 0, table)).sum(-1)
+
+
+def regret_share(policy: Any, q_values: Any, weights: Any, xp: Any = jnp) -> Any:
+    """What π gives up against the best actions, as a share of what random play would: 0 at a best response.
+
+    That is Σ_s w(s) (max_a Q − Σ_a π Q), over the same for the uniform policy. Tables are [S, A], and w is [S].
+    """
+    counted = q_values > -xp.inf
+    regrets = xp.where(counted, q_values.max(-1, keepdims=True) - q_values, 0)
+    own, at_random = ((weights[:, None] * each * regrets).sum() for each in (policy, normalised(1.0 * counted)))
+    return own / xp.where(at_random > 0, at_random, 1)
+
+
+def describe_regret(share: float) -> str:
+    """A `regret_share` in words."""
+    words = f"The policy gives up {share:.1%} of what random play would, against a best response (0% at Nash)."
+    return words + (
+        " That is closer to random play: for Nash, raise inverse_temperature." if share > _NEARLY_RANDOM else ""
+    )
+
+
+def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:
+    """The nearest distribution in L1 whose entries are multiples of 1/n, n the resolution: [S] to [S].
+
+    Round every entry down, then give the units left over to the largest remainders.
+    """
+    scaled = mean_field * resolution
+    floor = jnp.floor(scaled)
+    rank = jnp.argsort(jnp.argsort(floor - scaled)).astype(scaled.dtype)
+    return normalised(jnp.where(rank < resolution - floor.sum(), floor + 1, floor))
+
+
+def as_float(value: Any) -> Array:
+    """An array in JAX's current precision: float32, or float64 where it is enabled."""
+    return jnp.asarray(value, dtype=jax.dtypes.canonicalize_dtype(float))
+
+
+def in_working_precision(tree: Tree) -> Tree:
+    """A pytree with every leaf a JAX array, and every real one in the current precision."""
+    return jax.tree.map(
+        lambda leaf: as_float(leaf) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else jnp.asarray(leaf),
+        tree,
+    )
+
+
+def select(condition: Any, chosen: Tree, other: Tree) -> Tree:
+    """One of two pytrees of the same structure."""
+    if not isinstance(condition, Array):
+        return chosen if condition else other
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, other)

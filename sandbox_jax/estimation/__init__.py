@@ -1,0 +1,1 @@
+"""From samples to a game: counts, and how far to trust them."""

@@ -1,0 +1,1 @@
+"""A file for each game. docs/games.md gives their known answers."""

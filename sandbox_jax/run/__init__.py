@@ -1,0 +1,1 @@
+"""One run: the scan over episodes, with its history, output and verdict."""

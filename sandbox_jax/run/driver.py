@@ -1,0 +1,263 @@
+"""The one driver: the scan over episodes, with its history, output and verdict."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sandbox_jax.core import memory, validation
+from sandbox_jax.core.operators import as_float, in_working_precision, normalised, select
+from sandbox_jax.estimation.counts import Shape
+from sandbox_jax.games.base import Game, path_bytes, require_game
+from sandbox_jax.learners import Learner
+from sandbox_jax.run import history, window
+from sandbox_jax.run.history import History, Record
+from sandbox_jax.run.verdict import Verdict, judge
+from sandbox_jax.run.window import Window
+from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend, sampler_of
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.lanes import batch_min
+from sandbox_jax.sampling.noise import key_words
+from sandbox_jax.sampling.paths import CHUNK, Path
+
+# A chunk's noise, moves and step sizes.
+_CHUNK_BYTES = 32 * CHUNK
+# A scan cannot end early, so a longer run repeats one of this length, and a pause passes over fewer episodes than this.
+_MOST_SCANNED = 512
+
+
+class RunState(NamedTuple):
+    """All that a run needs to go on as if it had never stopped."""
+
+    key: Array
+    episodes_done: Array
+    position: Array
+    learner: Any
+    window: Window
+    history: History
+    record: Record
+    backend: Backend
+
+
+class Run(NamedTuple):
+    """What `learn` returns.
+
+    Attributes:
+        mean_field: μ [S], the mean over the last episodes.
+        policy: π [S, A], likewise.
+        q_values: Q [S, A], likewise; −∞ for actions that are not allowed.
+        error_bar: A 95% bound on the L1 error of μ; None if the learner gives none.
+        samples: The steps taken so far, as a float.
+        verdict: Whether to trust these, from the learner's own data.
+        state: Hand it back to `learn` to go on.
+    """
+
+    mean_field: Array
+    policy: Array
+    q_values: Array
+    error_bar: Array | None
+    samples: Array
+    verdict: Verdict
+    state: RunState
+
+    @property
+    def converged(self) -> Array:
+        return self.verdict.converged
+
+    @property
+    def reached(self) -> Array:
+        """[S], whether the path still visits each state. The policy means nothing where it does not."""
+        return self.verdict.reached
+
+    def explain(self) -> str:
+        """The verdict in words: whether the run converged, and if not, why and what to change."""
+        return self.verdict.explain()
+
+    @property
+    def history(self) -> History:
+        return self.state.history
+
+    @property
+    def backend(self) -> str:
+        """Which loop took the steps: "native" or "scan"."""
+        return self.state.backend.name
+
+
+def learn(
+    game: Game,
+    learner: Learner,
+    key: Array | None = None,
+    *,
+    state: RunState | None = None,
+    record: Record | None = None,
+    until: Any = None,
+    backend: str = "auto",
+) -> Run:
+    """Learn a game's equilibrium along one sample path. Pure: it works inside `jit` and `vmap`.
+
+    Args:
+        game: The game.
+        learner: The algorithm. Its `episodes` is the length of the whole run, however often that is paused.
+        key: The seed of a new run, such as `jax.random.key(0)`.
+        state: An earlier `run.state` to go on from. It holds its own key and `record`.
+        record: Which history to keep; by default the mean field, at most 300 times.
+        until: Pause after this episode. Changing it does not recompile.
+        backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
+    """
+    require_parts(game, learner)
+    until = learner.episodes if until is None else validation.COUNT("until", until)
+    if state is not None:
+        _require_resumable(game, learner, state, record, until)
+    elif key is None:
+        raise ValueError("key is missing: give one, such as jax.random.key(0), or a state to go on from.")
+    else:
+        words, record = key_words(key), fitted_record(record, learner)
+        checked_path_bytes(game, learner, record)
+        state = start(game, learner, words, record)
+    state = advance(game, learner, state._replace(backend=choose_backend(backend, game)), until)
+    return conclude(game, learner, state)._replace(state=state)
+
+
+def require_parts(game: Game, learner: Learner) -> None:
+    require_game(game)
+    if not isinstance(learner, Learner):
+        raise ValueError(f"learner = {validation.shown(learner)} is not a learner, such as Sandbox().")
+
+
+def fitted_record(record: Record | None, *learners: Learner) -> Record:
+    if not isinstance(record, Record | None):
+        raise ValueError(f"record = {validation.shown(record)} is not allowed: it must be a Record or None.")
+    return (record or Record()).fitted(*learners)
+
+
+def blank_state(game: Game, learner: Learner, record: Record) -> RunState:
+    """The shapes of a run's state."""
+    return start.eval_shape(game, learner, jax.ShapeDtypeStruct((2,), jnp.uint32), record)
+
+
+def checked_path_bytes(game: Game, learner: Learner, record: Record) -> int:
+    """About how much memory one running path takes, if the device has that much."""
+    state = blank_state(game, learner, record)
+    tables = path_bytes(*state.window.sums.tally.moves.shape)
+    needed = tables + _CHUNK_BYTES + 2 * memory.tree_bytes(state.history)
+    memory.require(needed, memory.device_bytes(), "One path with its history", "Record less, or less often.")
+    return needed
+
+
+def _require_resumable(game: Game, learner: Learner, state: RunState, record: Record | None, until: Any) -> None:
+    if not isinstance(state, RunState):
+        raise ValueError(f"state = {validation.shown(state)} is not allowed: it must be a run's `state`.")
+    if record is not None and dataclasses.replace(record, every=record.every or state.record.every) != state.record:
+        raise ValueError(f"record cannot change within a run: this one keeps {state.record}.")
+
+    def layout(state: RunState) -> Any:
+        return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), (state.learner, state.history.step))
+
+    if layout(state) != layout(blank_state(game, learner, state.record)):
+        raise ValueError(
+            "state does not fit: it comes from another game, learner or precision, or holds a batch of runs. "
+            "For a batch, call learn under jax.vmap."
+        )
+    if not validation.is_traced((state.episodes_done, until)):
+        done = int(np.asarray(state.episodes_done))
+        if done >= min(until, learner.episodes):
+            raise ValueError(
+                f"state has done {done:,} episodes, and this call would stop at {min(until, learner.episodes):,}. "
+                f"Episodes count from the run's start: to go on, use learner.replace(episodes={2 * done})"
+                " and a later `until`, if any."
+            )
+
+
+@jax.jit
+def start(game: Game, learner: Learner, key: Array, record: Record) -> RunState:
+    """The state before the first episode, from the key's two words."""
+    game, learner = in_working_precision((game, learner))
+    sampler = sampler_of(game)
+    learner_state = learner.init(Environment(sampler))
+    return RunState(
+        key,
+        jnp.int32(0),
+        sampler.first_states(key, 1, game.initial_distribution)[0],
+        learner_state,
+        window.empty_window(learner.progress(learner_state)),
+        history.blank_history(record, learner, sampler.shape),
+        record,
+        SCAN,
+    )
+
+
+@jax.jit
+def advance(game: Game, learner: Learner, state: RunState, until: Array) -> RunState:
+    """The state after episode `until`, or after the learner's last."""
+    game, learner = in_working_precision((game, learner))
+    environment = Environment(sampler_of(game, state.backend))
+    until = jnp.minimum(until, learner.episodes)
+    blank = history.blank_history(state.record, learner, environment)
+    if len(blank.episode) != len(state.history.episode):
+        state = state._replace(history=history.carried_over(state.history, blank))
+
+    def stopped(state: RunState) -> Array:
+        return (state.episodes_done >= until) | learner.finished(state.learner)
+
+    # Each test has one answer for a whole batch: `vmap` would otherwise copy the history at every episode.
+    def step(state: RunState, _: None) -> tuple[RunState, None]:
+        done = stopped(state)
+        return lax.cond(batch_min(done), lambda: state, lambda: _episode(environment, learner, state, ~done)), None
+
+    def scanned(state: RunState) -> RunState:
+        return lax.scan(step, state, length=min(learner.episodes, _MOST_SCANNED))[0]
+
+    if learner.episodes <= _MOST_SCANNED:
+        return scanned(state)
+    return lax.while_loop(lambda state: ~batch_min(stopped(state)), scanned, state)
+
+
+def _episode(environment: Environment, learner: Learner, state: RunState, active: Array) -> RunState:
+    """One more episode; or, if not `active`, no change."""
+    record, episode = state.record, state.episodes_done + 1
+    length = jnp.int32(learner.episode_length)
+    path = Path(state.key, episode, jnp.int32(0), state.position)
+    watched = active & (episode == record.step_episode)
+
+    def to_next_snapshot(loop: tuple[Any, Path, History]) -> tuple[Any, Path, History]:
+        learner_state, path, kept = loop
+        stop = batch_min(jnp.where(watched, jnp.minimum(path.step + record.step_every, length), length))
+        learner_state, path = learner.advance(environment, learner_state, path, stop)
+        progress = learner.progress(learner_state)
+        return learner_state, path, history.with_step(kept, record, path, watched, progress, environment)
+
+    kept = state.history
+    if record.step_every:
+        learner_state, path, kept = lax.while_loop(
+            lambda loop: loop[1].step < length, to_next_snapshot, (state.learner, path, kept)
+        )
+    else:
+        learner_state, path = learner.advance(environment, state.learner, path, length)
+    progress = learner.progress(learner_state)
+    after = state._replace(
+        episodes_done=episode,
+        position=path.state,
+        learner=learner_state,
+        window=window.with_episode(state.window, learner, episode, progress, environment.allowed),
+    )
+    kept = history.with_episode(kept, record, episode, active, progress)
+    return select(active, after, state)._replace(history=kept)
+
+
+@jax.jit
+def conclude(game: Game, learner: Learner, state: RunState) -> Run:
+    """The run that a state amounts to. Of the state it keeps only the history and the count of episodes."""
+    game, learner = in_working_precision((game, learner))
+    shape = Shape.of(game)
+    means = state.window.means()
+    q_values = jnp.where(shape.allowed, means.q_values, -jnp.inf)
+    finished = (state.episodes_done >= learner.episodes) | learner.finished(state.learner)
+    verdict = judge(game, shape, learner, state.window, finished)
+    samples = as_float(state.episodes_done) * learner.episode_length
+    kept = jax.tree.map(lambda _: None, state)._replace(history=state.history, episodes_done=state.episodes_done)
+    return Run(
+        normalised(means.mean_field), normalised(means.policy), q_values, means.error_bar, samples, verdict, kept
+    )

@@ -1,0 +1,1 @@
+"""The hot loop: steps at a frozen policy and mean field."""

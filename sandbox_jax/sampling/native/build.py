@@ -1,0 +1,167 @@
+"""Compile the kernel for one size of game, into a cache that many processes and unlike machines can share."""
+
+import contextlib
+import ctypes
+import dataclasses
+import hashlib
+import logging
+import os
+import platform
+import secrets
+import shlex
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from sandbox_jax.core.disk import sync_folder
+
+SOURCES = Path(__file__).parent
+_HANDLER = SOURCES / "handler.cc"
+_SECONDS_TO_COMPILE = 600
+_THIS_CPU = "-march=native"
+
+
+class BuildError(Exception):
+    """Why there is no kernel, in one line."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a kernel is built for. As constants, they unroll its loops and free its registers."""
+
+    states: int
+    actions: int
+    slots: int
+    dense: bool
+    float64: bool
+
+    def definitions(self) -> list[str]:
+        values = {"STATES": self.states, "ACTIONS": self.actions, "SLOTS": self.slots, "DENSE": int(self.dense)}
+        return [
+            f"-D{name}={value}" for name, value in (values | {"REAL": "double" if self.float64 else "float"}).items()
+        ]
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler with its flags, the kernel's source for it, and flags that make it print what it is and targets."""
+
+    command: tuple[str, ...]
+    source: Path
+    describe: tuple[str, ...]
+
+
+def cpu_toolchain() -> Toolchain:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    # The predefined macros name the compiler's version and every instruction set that "native" turns on.
+    macros = ("-dM", "-E", "-x", "c++", os.devnull)
+    # Left to itself, the compiler packs neighbouring paths' scalars into vectors, at a loss.
+    flags = ("-std=c++17", "-O3", _THIS_CPU, "-fno-tree-slp-vectorize", "-fPIC")
+    return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
+
+
+def cuda_toolchain(compute_capability: str) -> Toolchain:
+    compiler = shlex.split(os.environ.get("CUDACXX") or "nvcc")
+    flags = (
+        "-std=c++17",
+        "-O3",
+        f"-arch=sm_{compute_capability.replace('.', '')}",
+        "-Xcompiler=-fPIC",
+        "-DWITH_STREAM",
+    )
+    return Toolchain((*compiler, *flags), SOURCES / "cuda.cu", ("--version",))
+
+
+def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
+    """The kernel's shared library, built unless the folder has it."""
+    sources = [*sorted(SOURCES.glob("*.h")), _HANDLER, toolchain.source]
+    try:
+        toolchain, description = _described(toolchain)
+        system = (platform.machine(), platform.libc_ver(), jaxlib.__version__)
+        key = (toolchain.command, description, system, [source.read_bytes() for source in sources])
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        headers = ["-I", jax.ffi.include_dir(), "-I", str(SOURCES)]
+        # The handler runs once a block, and XLA's header takes three times as long to optimise as to read.
+        handler_flags = ["-c", "-O1", "-w", *headers, str(_HANDLER)]
+        command = [part for part in toolchain.command if part != "-O3"]
+        handler = _cached(folder / f"handler-{_digest(key)}.o", [*command, *handler_flags])
+        kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(handler)]
+        return _cached(folder / f"kernel-{_digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
+    except OSError as error:
+        raise BuildError(f"{error.filename or folder}: {error.strerror}") from error
+
+
+def registered(path: Path, platform_name: str) -> str:
+    """Load a library, and return the name that `jax.ffi.ffi_call` knows it by."""
+    try:
+        handler = ctypes.CDLL(str(path)).Rollout
+    except (OSError, AttributeError) as error:
+        raise BuildError(f"{error}; delete that file to have it built again") from error
+    # The name holds the key, so JAX's own cache of compiled programs cannot mix kernels up.
+    name = f"sandbox_jax_{path.stem.rsplit('-', 2)[0]}"
+    if name not in _REGISTERED:
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform_name)
+        _REGISTERED.add(name)
+    return name
+
+
+_REGISTERED: set[str] = set()
+
+
+def _described(toolchain: Toolchain) -> tuple[Toolchain, list[str]]:
+    """A toolchain that works here, and what it says of itself."""
+    try:
+        return toolchain, sorted(_run([*toolchain.command, *toolchain.describe]).splitlines())
+    except BuildError:
+        if _THIS_CPU not in toolchain.command:
+            raise
+        # Apple's clang 14 does not know the flag, and targets Apple's own processors without it.
+        plain = tuple(part for part in toolchain.command if part != _THIS_CPU)
+        return _described(dataclasses.replace(toolchain, command=plain))
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+
+
+def _cached(name: Path, command: list[str]) -> Path:
+    """A whole file that the command has built, under `name` with its checksum and a tag of its own added.
+
+    It is built aside and renamed, so no process sees half a file or waits for a lock. With the tag, racing builds
+    never replace a library that another process has loaded.
+    """
+    for path in sorted(name.parent.glob(f"{name.stem}-*-*{name.suffix}")):
+        with contextlib.suppress(FileNotFoundError):
+            if _checksum(path) == path.stem.split("-")[-2]:
+                return path
+            logging.getLogger("sandbox_jax").warning(f"'{path}' is cut short or damaged, and will be built again.")
+            path.unlink()
+    with tempfile.TemporaryDirectory(dir=name.parent) as aside:
+        built = Path(aside) / name.name
+        _run([*command, "-o", str(built)])
+        with built.open("rb") as file:
+            os.fsync(file.fileno())
+        path = built.rename(name.with_stem(f"{name.stem}-{_checksum(built)}-{secrets.token_hex(4)}"))
+    sync_folder(name.parent)
+    return path
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def _run(command: list[str]) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, errors="replace", timeout=_SECONDS_TO_COMPILE)
+    except FileNotFoundError:
+        raise BuildError(f"there is no compiler {command[0]!r}; install one, or name it in CXX or CUDACXX") from None
+    except subprocess.TimeoutExpired:
+        raise BuildError(f"{command[0]} did not finish in {_SECONDS_TO_COMPILE} s") from None
+    if done.returncode:
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[0])}")
+    return done.stdout

@@ -1,0 +1,1 @@
+"""Every file format, its version and its migrations."""

@@ -1,7 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that --help waits for none of it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,38 +42,54 @@ def run(
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to run on its workers.")] = None,
 ) -> None:
     """Run a config's sweep, and save its results, figures and report."""
-    from sandbox_jax import report
-    from sandbox_jax.cli.config import read_config
-    from sandbox_jax.storage import store
-    from sandbox_jax.sweeps import saving
-    from sandbox_jax.sweeps.dry_run import dry_run
-    from sandbox_jax.sweeps.run import sweep
+    from sandbox_jax.cli.painters import painters
 
-    console = _console()
     with _plain_errors():
-        if out is None and not dry:
+        if dry:
+            _console().print(str(_swept(config, None if overwrite else out, scheduler, dry=True)), soft_wrap=True)
+            return
+        if out is None:
             raise ValueError("--out is missing: name a folder for the results, or ask for --dry-run.")
-        chosen = read_config(config)
-        record = chosen.record
-        if out is not None and not (overwrite or chosen.chose_record):
-            record = saving.saved_record(out.expanduser()) or record
-        arguments = (chosen.game, chosen.learner, chosen.seeds, chosen.grid)
-        with _client(scheduler) as client:
-            options = {"backend": chosen.backend, "record": record, "batch_size": chosen.batch_size, "client": client}
-            if out is None or dry:
-                console.print(str(dry_run(*arguments, None if overwrite else out, **options)), soft_wrap=True)
-                return
+        with painters() as mapping:
             try:
-                results = sweep(*arguments, out, overwrite=overwrite, progress=True, description=chosen.text, **options)
+                results = _swept(config, out, scheduler, overwrite=overwrite)
             except KeyboardInterrupt:
                 advice = "Run the same command" + (", without --overwrite," if overwrite else "")
                 _console(stderr=True).print(f"Stopped. {advice} to go on.")
                 raise typer.Exit(130) from None
-        report.print_summary(results, console)
-        console.print(f"Results: {out / store.RESULTS_FILE}", soft_wrap=True)
-        figures = report.save_figures(results, out.expanduser() / store.FIGURES_FOLDER)
-        console.print(f"Figures: {len(figures)} in {out / store.FIGURES_FOLDER}", soft_wrap=True)
-        console.print(f"Report: {report.write_report(results, out)}", soft_wrap=True)
+            _show(results, out, mapping)
+
+
+def _swept(config: str, out: Path | None, scheduler: str | None, *, overwrite: bool = False, dry: bool = False) -> Any:
+    """A config's results; or if `dry`, its estimate."""
+    from sandbox_jax import dry_run, sweep
+    from sandbox_jax.cli.config import read_config
+    from sandbox_jax.sweeps.saving import saved_record
+
+    chosen = read_config(config)
+    record = chosen.record
+    if out is not None and not (overwrite or chosen.chose_record):
+        record = saved_record(out.expanduser()) or record
+    arguments = (chosen.game, chosen.learner, chosen.seeds, chosen.grid, out)
+    with _client(scheduler) as client:
+        options = {"backend": chosen.backend, "record": record, "batch_size": chosen.batch_size, "client": client}
+        if dry:
+            return dry_run(*arguments, **options)
+        return sweep(*arguments, overwrite=overwrite, progress=True, description=chosen.text, **options)
+
+
+def _show(results: Any, out: Path, mapping: Callable[..., Any]) -> None:
+    from sandbox_jax.report import print_summary, write_report
+    from sandbox_jax.report.figures import drawn_figures, write_figures
+    from sandbox_jax.storage.store import FIGURES_FOLDER, RESULTS_FILE
+
+    console = _console()
+    print_summary(results, console)
+    console.print(f"Results: {out / RESULTS_FILE}", soft_wrap=True)
+    drawn = drawn_figures(results, mapping)
+    page = write_report(results, out)
+    written = write_figures(drawn, out.expanduser() / FIGURES_FOLDER)
+    console.print(f"Figures: {len(written)} in {out / FIGURES_FOLDER}\nReport: {page}", soft_wrap=True)
 
 
 def _client(scheduler: str | None) -> contextlib.AbstractContextManager[Any]:
@@ -87,7 +103,7 @@ def _client(scheduler: str | None) -> contextlib.AbstractContextManager[Any]:
 
 
 @app.command("report")
-def write_report(folder: Annotated[Path, typer.Argument(help="A sweep's folder, finished or not.")]) -> None:
+def report_on(folder: Annotated[Path, typer.Argument(help="A sweep's folder, finished or not.")]) -> None:
     """Write report.html and runs.csv for a sweep's results."""
     from sandbox_jax import report
     from sandbox_jax.storage import store

@@ -14,7 +14,7 @@ import jax
 
 from sandbox_jax.cli import user_code
 from sandbox_jax.cli.game_sources import named_game
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.games.base import Game
 from sandbox_jax.learners import LEARNERS, Learner, PlanningSandbox
 from sandbox_jax.run.history import Record
@@ -69,7 +69,7 @@ def read_config(source: str, *, float64: bool = False) -> Config:
         for key in set(section) & set(_VALUES):
             raise ValueError(f"{key} stands under [{name}]: move it to the top of the file, above all sections.")
     precision = document.get("precision", "float32")
-    validation.known(precision, ("float32", "float64"), "precision")
+    messages.known(precision, ("float32", "float64"), "precision")
     jax.config.update("jax_enable_x64", float64 or precision == "float64")
 
     learner = _learner(sections["learner"], path.parent) if several is None else _learners(several, path.parent)
@@ -105,7 +105,7 @@ def _only_keys(section: Mapping[str, Any], allowed: Collection[str], what: str) 
     for key in section:
         if key not in allowed and any(key in learner.__dataclass_fields__ for learner in LEARNERS.values()):
             raise ValueError(f"Unknown {what} {key!r}. It belongs under [learner], or as a list under [grid].")
-        validation.known(key, allowed, what)
+        messages.known(key, allowed, what)
 
 
 def _learner(section: Mapping[str, Any], folder: Path) -> Learner:
@@ -118,12 +118,12 @@ def _learner(section: Mapping[str, Any], folder: Path) -> Learner:
         if not isinstance(learner, Learner):
             raise ValueError(f"{name} made {validation.shown(learner)}: it must be a subclass of Learner.")
     else:
-        validation.known(name, LEARNERS, "learner")
+        messages.known(name, LEARNERS, "learner")
         learner = LEARNERS[name]()
     for key in settings.keys() - learner.settings.keys():
         if owners := [other for other, kind in LEARNERS.items() if key in kind().settings]:
             raise ValueError(f'{key} is no setting of {learner.name}: drop it, or write name = "{owners[0]}".')
-    validation.all_known(settings, learner.settings, "key in [learner]")
+    messages.all_known(settings, learner.settings, "key in [learner]")
     return learner.replace(**settings)
 
 
@@ -146,7 +146,7 @@ def _listed_settings(document: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"setting = {validation.shown(listed)} is not allowed: write each one under [[setting]].")
     settings = [_dotted(each) for each in listed]
     if (section := document.get("search")) is not None:
-        validation.all_known(section, inspect.signature(search).parameters, "key in [search]")
+        messages.all_known(section, inspect.signature(search).parameters, "key in [search]")
         ranges = {kind: _dotted(section[kind]) for kind in ("linear", "log") if isinstance(section.get(kind), dict)}
         settings += search(**{"count": None} | section | ranges)
     return {SETTING: settings} if settings else {}

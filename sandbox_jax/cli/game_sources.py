@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sandbox_jax.cli import user_code
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.recipe import integer_if_count, rebuildable
@@ -36,13 +36,13 @@ def named_game(section: Mapping[str, Any], folder: Path) -> Game:
         return _from_function(name, arguments, folder)
     if name.endswith(".py") or (name not in CATALOGUE and (folder / f"{name}.py").is_file()):
         raise ValueError(f'name = "{name}" must also name the function that builds the game: "{name}:function".')
-    validation.known(name, CATALOGUE, "game")
-    validation.all_known(arguments, inspect.signature(CATALOGUE[name]).parameters, _KEY)
+    messages.known(name, CATALOGUE, "game")
+    messages.all_known(arguments, inspect.signature(CATALOGUE[name]).parameters, _KEY)
     return CATALOGUE[name](**arguments)
 
 
 def _from_tables(path: Path, arguments: Mapping[str, Any]) -> Game:
-    validation.all_known(arguments, ("discount", "initial_distribution", "states", "actions"), _KEY)
+    messages.all_known(arguments, ("discount", "initial_distribution", "states", "actions"), _KEY)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             tables: dict[str, Any] = dict(archive)
@@ -50,7 +50,7 @@ def _from_tables(path: Path, arguments: Mapping[str, Any]) -> Game:
         raise ValueError(f"Cannot read the tables '{path}': {error.strerror}.") from None
     except (ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"'{path}' must hold plain arrays, as numpy.savez writes them: {error}.") from None
-    validation.all_known(tables, _TABLES, f"array in '{path.name}',")
+    messages.all_known(tables, _TABLES, f"array in '{path.name}',")
     tables |= arguments
     for name in _NEEDED_TABLES:
         if name not in tables:
@@ -82,5 +82,5 @@ def _from_function(name: str, arguments: dict[str, Any], folder: Path) -> Game:
             f"{name} returned {validation.shown(game)}: it must return a game from tabular_game or simulated_game."
         )
     rest = {key: value for key, value in arguments.items() if key not in taken}
-    validation.all_known(rest, {**parameters, **game.settings}, _KEY)
+    messages.all_known(rest, {**parameters, **game.settings}, _KEY)
     return game.replace(**rest) if rest else game

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages
 from sandbox_jax.sweeps.workers import USER_MODULE_PREFIX
 
 
@@ -20,7 +20,7 @@ def named_callable(name: str, folder: Path, kind: str) -> Callable[..., Any]:
     with running(name, folder):
         module = _imported(module_name, folder)
     own = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-    validation.known(own_name, own, f"{kind} of {module_name},")
+    messages.known(own_name, own, f"{kind} of {module_name},")
     return getattr(module, own_name)
 
 

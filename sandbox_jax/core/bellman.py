@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
-from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, policy_mean
+from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, only_if, policy_mean
 from sandbox_jax.core.stationary import sparse_call
 
 # Between two sweeps over all actions, the greedy ones alone get this many times their share of the work.
@@ -150,14 +150,10 @@ def _policy_iteration(kernel: Kernel, rewards: Array, discount: Any, guess: Arra
             return values - values[middle]
 
         swept = lax.fori_loop(0, _GREEDY_WORK * rewards.shape[1], sweep, best) if sweep_rounds else best
-        # A loop of at most one trip: under `vmap`, a `cond` would always take it. The solve reads the carry, or
-        # XLA would move it out of the loop.
         is_due, going_on = is_moving & (last.rounds >= sweep_rounds), jnp.full_like(earned, discount)
-        ahead = lax.while_loop(
-            lambda trip: trip[0],
-            lambda trip: (jnp.bool_(False), values + _evaluated(greedy, going_on, discount, trip[1])),
-            (is_due, jnp.where(is_due, uneven, swept)),
-        )[1]
+        ahead = only_if(
+            is_due, lambda gap: values + _evaluated(greedy, going_on, discount, gap), jnp.where(is_due, uneven, swept)
+        )
         refinements = jnp.where(is_due & (actions == last.actions).all(), last.refinements + 1, 0)
         is_moving &= (refinements <= _MOST_REFINEMENTS) & (last.rounds < sweep_rounds + _MOST_POLICIES + 2 * size)
         level = change[middle] / (1 - discount)

@@ -6,13 +6,14 @@ products, which GPUs round to ten bits by default.
 """
 
 import functools
-import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -22,8 +23,6 @@ Tree = TypeVar("Tree")
 MOST_MATRIX_STATES = 200
 # Up to this length, adding columns is faster than a reduction.
 _SHORT_ROW = 5
-# Past this regret share, a policy is nearer to random play than to a best response.
-_NEARLY_RANDOM = 0.5
 
 
 class Kernel(NamedTuple):
@@ -81,23 +80,32 @@ def inverse_power(base: Array, exponent: ArrayLike) -> Array:
     return jnp.exp(-jnp.log(base) * exponent)
 
 
-def row_sums(table: Array) -> Array:
-    """The sums over the last axis. XLA:CPU hands a reduction to a library, which is slow on very short rows."""
-    if table.ndim < 3 or table.shape[-1] > _SHORT_ROW:
-        return table.sum(-1)
-    return functools.reduce(operator.add, (table[..., place] for place in range(table.shape[-1])))
+def _along_rows(table: Any, combine: Callable[[Any, Any], Any], reduction: str) -> Any:
+    """XLA:CPU hands a reduction to a library, which is slow on very short rows."""
+    if table.ndim < 2 or table.shape[-1] > _SHORT_ROW or isinstance(table, np.ndarray):
+        return getattr(table, reduction)(-1)
+    return functools.reduce(combine, jnp.unstack(table, axis=-1))
+
+
+def row_sums(table: Any) -> Array:
+    return _along_rows(table, lax.add, "sum")
+
+
+def row_maxima(table: Any) -> Array:
+    return _along_rows(table, lax.max, "max")
 
 
 def normalised(weights: Any) -> Array:
     return weights / row_sums(weights)[..., None]
 
 
+@jax.jit
 def boltzmann_policy(q_values: Array, inverse_temperature: ArrayLike) -> Array:
     """π(a | s) ∝ exp(λ Q(s, a)) over the allowed actions: [S, A] to [S, A]."""
     chex.assert_rank(inverse_temperature, 0)
     allowed = ~jnp.isneginf(q_values)
     # Subtracting first keeps λQ from losing the differences between large values.
-    advantage = jnp.where(allowed, q_values - lax.stop_gradient(q_values.max(-1, keepdims=True)), 0)
+    advantage = jnp.where(allowed, q_values - row_maxima(lax.stop_gradient(q_values))[..., None], 0)
     return normalised(jnp.where(allowed, jnp.exp(inverse_temperature * advantage), 0))
 
 
@@ -117,14 +125,6 @@ def regret_share(policy: Any, q_values: Any, weights: Any, xp: Any = jnp) -> Any
     return own / xp.where(at_random > 0, at_random, 1)
 
 
-def describe_regret(share: float) -> str:
-    """A `regret_share` in words."""
-    words = f"The policy gives up {share:.1%} of what random play would, against a best response (0% at Nash)."
-    return words + (
-        " That is closer to random play: for Nash, raise inverse_temperature." if share > _NEARLY_RANDOM else ""
-    )
-
-
 def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:
     """The nearest distribution in L1 whose entries are multiples of 1/n, n the resolution: [S] to [S].
 
@@ -138,7 +138,9 @@ def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:
 
 def as_float(value: Any) -> Array:
     """An array in JAX's current precision: float32, or float64 where it is enabled."""
-    return jnp.asarray(value, dtype=jax.dtypes.canonicalize_dtype(float))
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    # Outside `jit`, JAX would compile a program to convert each shape.
+    return jnp.asarray(np.asarray(value, dtype) if isinstance(value, np.ndarray | float | int) else value, dtype)
 
 
 def in_working_precision(tree: Tree) -> Tree:
@@ -154,3 +156,12 @@ def select(condition: Any, chosen: Tree, other: Tree) -> Tree:
     if not isinstance(condition, Array):
         return chosen if condition else other
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, other)
+
+
+def only_if(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+    """change(state) if a condition holds, and otherwise the state, as a loop of at most one trip.
+
+    XLA copies what passes through a `cond`, and under `vmap` a `cond` always takes both branches. XLA may still move
+    work that does not read the state out of this loop.
+    """
+    return lax.while_loop(lambda loop: loop[0], lambda loop: (jnp.bool_(False), change(loop[1])), (condition, state))[1]

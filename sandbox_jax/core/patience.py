@@ -13,11 +13,13 @@ class Patience:
 
     def __init__(self, work: str) -> None:
         self._work, self._began = work, time.monotonic()
-        self._spoke = self._began
+        self._spoke: float | None = None
 
     def tell(self, standing: Callable[[], str]) -> None:
         """Log how the work stands, if nothing has been heard of it for a while."""
         now = time.monotonic()
+        # What comes before the first call is mostly compiling, which is no sign of long work.
+        self._spoke = now if self._spoke is None else self._spoke
         if now - self._spoke >= _SECONDS_BETWEEN_WORDS:
             # Python shows no lower level unless it is asked to.
             _log.warning("%s: %s, after %.0f s.", self._work, standing(), now - self._began)

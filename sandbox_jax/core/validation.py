@@ -1,10 +1,9 @@
 """Checks on the values that users give. Each fault is a ValueError that names key, value and remedy."""
 
-import difflib
 import math
 import numbers
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -114,20 +113,6 @@ def fixed(name: str, value: Any, rule: Rule) -> Any:
 
 def optional(rule: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
     return lambda name, value: None if value is None else rule(name, value)
-
-
-def known(name: Any, choices: Collection[str], what: str) -> None:
-    """Refuse a name that is not among the choices, and suggest the nearest."""
-    if isinstance(name, str) and name in choices:
-        return
-    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise ValueError(f"Unknown {what} {name!r}.{hint} Allowed: {', '.join(choices) or 'none'}.")
-
-
-def all_known(names: Iterable[Any], choices: Collection[str], what: str) -> None:
-    for name in names:
-        known(name, choices, what)
 
 
 def array(name: str, value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax.core.operators import Kernel, as_float, normalised
+from sandbox_jax.core.operators import Kernel, as_float, normalised, row_sums
 from sandbox_jax.games.base import Game
 
 
@@ -84,4 +84,4 @@ class Shape:
 
 
 def _move_weight(tally: Tally) -> Array:
-    return 1 / as_float(tally.visits.sum(-1, keepdims=True) + 1)
+    return 1 / as_float(row_sums(tally.visits) + 1)[:, None]

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from sandbox_jax.core.operators import describe_regret
+from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.exact.solver import CAUSES, Equilibrium
 from sandbox_jax.games.base import Game
 from sandbox_jax.learners import Learner, Sandbox

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
 
+from sandbox_jax.core.compiling import jit_by_work
 from sandbox_jax.core.validation import is_traced
 from sandbox_jax.games.tabular import TabularGame
 
@@ -19,11 +20,19 @@ Linear = Callable[[Array], Array]
 MOST_DENSE_STATES = 500
 # Columns of a Jacobian are computed together until their tables hold this many entries.
 _BATCH_ENTRIES = 2**20
+# A Krylov basis holds at most this many vectors, which bounds its memory.
 MOST_PRODUCTS = 200
+# Up to this many states, even unoptimised code takes under a millisecond for a step.
+_MOST_BRIEF_STATES = 40
 
 
 def is_small(game: TabularGame) -> bool:
     return game.num_states <= MOST_DENSE_STATES
+
+
+def is_brief(vector: Array) -> bool:
+    """Whether a step of the solver on a vector [S] is little work beside the call itself."""
+    return len(vector) <= _MOST_BRIEF_STATES
 
 
 def table_entries(game: TabularGame) -> int:
@@ -85,11 +94,11 @@ def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
     from scipy.sparse.linalg import LinearOperator, gmres
 
     size, misses = len(right), [0.0]
-    operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x)), dtype=float)
+    operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x, is_brief=is_brief(x))), dtype=float)
     options = {"restart": MOST_PRODUCTS, "maxiter": 1, "callback": misses.append, "callback_type": "pr_norm"}
     return gmres(operator, right, rtol=float(accuracy), **options)[0], misses[-1]
 
 
-@jax.jit
+@jit_by_work
 def _product(linear: Linear, x: Array) -> Array:
     return linear(x)

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sandbox_jax.core.compiling import jit_by_work
 from sandbox_jax.core.operators import as_float, select
 from sandbox_jax.exact.control import fetched, namespace
-from sandbox_jax.exact.linear import Linear, krylov_solve
+from sandbox_jax.exact.linear import Linear, is_brief, krylov_solve
 from sandbox_jax.exact.response import Problem, Response
 from sandbox_jax.games.base import SMALLEST_MASS
 
@@ -73,14 +74,18 @@ def _gap(problem: Problem, z: Array, unit: Array, *options: Any) -> tuple[Array,
     return z - jnp.log1p(response.law / unit), response
 
 
-@jax.jit
+@jit_by_work
 def _linearised(problem: Problem, z: Array, guess: Array, numbers: Array) -> tuple[Array, Linear, Response]:
     return jax.linearize(lambda z: _gap(problem, z, numbers[0], guess, numbers[1], numbers[2]), z, has_aux=True)
 
 
 def response_to(problem: Problem, mean_field: Any) -> Response:
     xp = namespace((problem, mean_field))
-    return fetched(_linearised(problem, xp.log1p(mean_field), 0 * mean_field, xp.array([1.0, 1.0, 0.0]))[2])
+    return fetched(
+        _linearised(
+            problem, xp.log1p(mean_field), 0 * mean_field, xp.array([1.0, 1.0, 0.0]), is_brief=is_brief(mean_field)
+        )[2]
+    )
 
 
 def begin(near: Response, mean_field: Any, unit: Any, rungs: Any, live: Any) -> Search:
@@ -95,7 +100,9 @@ def step(problem: Problem, search: Search) -> Search:
     xp, point, unit, searching = namespace(search), search.point, search.unit, search.phase == _SEARCH
     z = point.z - xp.where(searching, search.share * point.move, 0)
     numbers = xp.stack([unit, search.level, xp.array([0.0, 1.0, -1.0, 0.0])[search.phase]])
-    gap, slope, response = _linearised(problem, z, xp.nan_to_num(point.response.q_values.max(-1)), numbers)
+    gap, slope, response = _linearised(
+        problem, z, xp.nan_to_num(point.response.q_values.max(-1)), numbers, is_brief=is_brief(z)
+    )
     gap, response = fetched((gap, response))
     size = xp.linalg.norm(gap)
     gains = size < (1 - search.share / 100) * point.gap

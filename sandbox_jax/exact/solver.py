@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core import validation
+from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.core.opaque import in_float64
-from sandbox_jax.core.operators import as_float, describe_regret, regret_share, select
+from sandbox_jax.core.operators import as_float, regret_share, select
 from sandbox_jax.core.validation import is_traced
 from sandbox_jax.exact import newton
 from sandbox_jax.exact.control import fetched, namespace

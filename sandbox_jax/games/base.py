@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from sandbox_jax.core import memory, validation
+from sandbox_jax.core import memory, messages, validation
 from sandbox_jax.core.operators import Kernel, as_float, in_working_precision
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import matching
@@ -69,7 +69,7 @@ class Game(eqx.Module):
 
     def replace(self, **settings: Any) -> Self:
         """The same game with some of its `settings` changed, and checked again."""
-        validation.all_known(settings, self.settings, f"parameter of {self.name}")
+        messages.all_known(settings, self.settings, f"parameter of {self.name}")
         params = self.settings | {name: self.checked_setting(name, value) for name, value in settings.items()}
         return dataclasses.replace(self, discount=params.pop("discount"), params=params).checked()
 
@@ -80,7 +80,7 @@ class Game(eqx.Module):
 
     def rebuilt(self, **arguments: Any) -> Self:
         """The game that its function builds with some of its arguments changed. Other replaced settings stay."""
-        validation.all_known(arguments, self.recipe.arguments, f"argument of {self.name}")
+        messages.all_known(arguments, self.recipe.arguments, f"argument of {self.name}")
         if self.recipe.build is None:
             return self
         given = {name: integer_if_count(arguments.get(name, old), old) for name, old in self.recipe.arguments.items()}
@@ -159,8 +159,8 @@ class Game(eqx.Module):
         """Check what the functions return at one mean field, which `where` puts into words."""
 
     def _check_successors(self) -> None:
-        listed = self.successors()
-        if listed is not None and (fault := first_fault((listed < 0) | (listed >= self.num_states))):
+        listed, faults = _stray_successors(self)
+        if listed is not None and (fault := first_fault(faults)):
             raise ValueError(
                 f"successors of {self.describe_pair(*fault[:2])} lists {listed[fault]}: "
                 f"states run from 0 to {self.num_states - 1}."
@@ -177,6 +177,12 @@ class Game(eqx.Module):
             mean_field = _MASS_OFF_CORNER * uniform
             mean_field[corner] += 1 - _MASS_OFF_CORNER
             yield f"with nearly all agents in state {self.states.describe(corner)}", mean_field
+
+
+@jax.jit
+def _stray_successors(game: Game) -> tuple[Any, Any]:
+    listed = game.successors()
+    return listed, None if listed is None else (listed < 0) | (listed >= game.num_states)
 
 
 def require_game(game: Any) -> None:

@@ -37,7 +37,7 @@ def are_close(first: list[float], second: list[float]) -> bool:
 
 def _calls(game: Game) -> dict[str, tuple[Snapshot, tuple[Any, ...]]]:
     """Each function, with arguments to try it on."""
-    probe = game.arguments(normalised(as_float(1.1 + np.sin(np.arange(game.num_states)))))
+    probe = game.arguments(normalised(1.1 + np.sin(np.arange(game.num_states))))
     calls: dict[str, tuple[Snapshot, tuple[Any, ...]]] = {}
     if game.successor_function is not None:
         calls["successors"] = game.successor_function, probe[1:]

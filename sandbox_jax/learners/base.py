@@ -9,7 +9,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.sampling.environment import Environment
 from sandbox_jax.sampling.paths import Path
@@ -83,7 +83,7 @@ class Learner(eqx.Module):
 
     def replace(self, **settings: Any) -> Self:
         """The same learner with some settings changed, and checked again."""
-        validation.all_known(settings, self.settings, f"setting of {self.name}")
+        messages.all_known(settings, self.settings, f"setting of {self.name}")
         return dataclasses.replace(self, **settings)
 
     @abc.abstractmethod

@@ -4,7 +4,6 @@ along a Single Sample Path", AISTATS 2023. Numbers in brackets are its equations
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from sandbox_jax.core import validation
@@ -77,7 +76,7 @@ class Sandbox(BlockLearner):
         def toward(target: Array, current: Array, c: Any, decay: Array) -> Array:
             """The updates of steps t..last as one, each of size c k^−decay t^−ζ [12]."""
             size = block_step_size(schedule(c, decay)(k - 1), zeta, t, last)
-            return normalised(optax.incremental_update(target, current, size))
+            return normalised((1 - size) * current + size * target)
 
         # 1. μ moves toward P̂ᵀμ [10], and at t = 1 onto the ε-net.
         mean_field = toward(state.pushed, state.mean_field, self.mean_field_step, self.mean_field_decay)

@@ -3,6 +3,7 @@
 import io
 import re
 import textwrap
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
@@ -20,32 +22,58 @@ from sandbox_jax.storage import files
 from sandbox_jax.storage.store import FIGURE_PATTERNS
 
 _MOST_SETTINGS_DRAWN = 6
+# The paper's Figure 2 has 625 lines in a panel. Many more only make a blot.
 _MOST_ENTRIES = 700
+_ACROSS_EPISODES = {"history_mean_field": "mean field μ(s)", "history_policy": "policy π(a | s)"}
+_WITHIN_EPISODE = {"history_step_q_values": "Q(s, a)", "history_step_transitions": "estimated P(s, s')"}
 
 
 def save_figures(results: xr.Dataset, folder: str | Path) -> list[Path]:
     """Write each figure that the results hold the data for, in place of those it wrote before. Returns the files."""
+    return write_figures(drawn_figures(results), folder)
+
+
+def drawn_figures(results: xr.Dataset, mapping: Callable[..., Iterator[Any]] = map) -> Iterator[tuple[str, bytes]]:
+    """Each figure's name and PNG. A pool's `map` draws them in other processes, and each is sent only what it shows."""
     results = tidy(results)
-    figures = {"error": error_figure(results)}
+    of_error = () if "history_mean_field_error" in results else ("history_mean_field",)
+    jobs: dict[str, tuple[Any, xr.Dataset]] = {"error": (error_figure, _with_only(results, *of_error))}
     for place, setting in enumerate(best_settings(results, _MOST_SETTINGS_DRAWN), 1):
         name = ("learner=" if "learner" in setting.coords else "") + label(setting, "-")
         # A label is the user's text, and may hold what a file's name cannot.
         plain = re.sub(r"[^a-z0-9_=.+-]", "_", name.lower())[:150]
-        suffix = (
-            f"-{plain}" + ("" if plain == name and f"episodes-{name}" not in figures else f"-{place}") if name else ""
-        )
-        figures[f"mean_field{suffix}"] = mean_field_figure(setting)
-        figures[f"episodes{suffix}"] = episodes_figure(setting)
+        is_free = plain == name and f"episodes-{name}" not in jobs
+        suffix = f"-{plain}" + ("" if is_free else f"-{place}") if name else ""
+        jobs[f"mean_field{suffix}"] = mean_field_figure, _with_only(setting)
+        jobs[f"episodes{suffix}"] = episodes_figure, _with_only(setting, *_ACROSS_EPISODES)
         if "history_step_q_values" in results:
-            figures[f"within_episode{suffix}"] = within_episode_figure(setting)
+            jobs[f"within_episode{suffix}"] = within_episode_figure, _with_only(setting, *_WITHIN_EPISODE)
+    return zip(jobs, mapping(_drawn, *zip(*jobs.values(), strict=True)), strict=True)
+
+
+def write_figures(drawn: Iterable[tuple[str, bytes]], folder: str | Path) -> list[Path]:
     folder = Path(folder).expanduser()
-    written = [files.write_own(folder / f"{name}.png", png_of(figure, 130)) for name, figure in figures.items()]
+    written = [files.write_own(folder / f"{name}.png", png) for name, png in list(drawn)]
     files.remove_own(folder, FIGURE_PATTERNS, keep=written)
     return written
 
 
+def _with_only(results: xr.Dataset, *kept: str) -> xr.Dataset:
+    """Results without the large tables of their history, but for these."""
+    large = {*_ACROSS_EPISODES, *_WITHIN_EPISODE, "history_q_values"}
+    return results.drop_vars(large.difference(kept), errors="ignore")
+
+
+def _drawn(draw: Callable[[xr.Dataset], Figure], results: xr.Dataset) -> bytes:
+    return png_of(draw(results), 130)
+
+
 def png_of(figure: Figure, dpi: int) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, metadata={"Software": None})
+    # `savefig` would go over the figure twice, and the default compression is slow.
+    figure.set_dpi(dpi)
+    FigureCanvasAgg(figure).print_png(
+        png := io.BytesIO(), metadata={"Software": None}, pil_kwargs={"compress_level": 3}
+    )
     return png.getvalue()
 
 
@@ -53,8 +81,7 @@ def within_episode_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figure 2: every entry of Q and of P̂ through one episode, for one setting."""
     setting = one_setting(setting)
     figure = _figure(setting, "Estimates within one episode")
-    panels = {"history_step_q_values": "Q(s, a)", "history_step_transitions": "estimated P(s, s')"}
-    for axes, (name, title) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+    for axes, (name, title) in zip(figure.subplots(1, 2), _WITHIN_EPISODE.items(), strict=True):
         _draw_entries(axes, setting[name], "step", title)
     return figure
 
@@ -63,10 +90,9 @@ def episodes_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figures 3 and 4: every entry of μ and of π over the episodes, for one setting."""
     setting = one_setting(setting)
     figure = _figure(setting, "Estimates over the episodes")
-    panels = {"mean_field": "mean field μ(s)", "policy": "policy π(a | s)"}
-    panels = {name: title for name, title in panels.items() if f"history_{name}" in setting}
+    panels = {name: title for name, title in _ACROSS_EPISODES.items() if name in setting}
     for axes, (name, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        _draw_entries(axes, setting[f"history_{name}"], "episode", title, setting.get(f"exact_{name}"))
+        _draw_entries(axes, setting[name], "episode", title, setting.get(name.replace("history", "exact")))
     return figure
 
 
@@ -113,10 +139,11 @@ def _draw_entries(axes: Axes, history: xr.DataArray, time: str, title: str, exac
         return
     low, median, high = spread(values[:, moments][:, :, entries]).transpose(0, 2, 1)
     colours = mpl.colormaps["tab10"](np.arange(len(entries)) % 10)
-    outlines = [np.c_[np.r_[times, times[::-1]], np.r_[a, b[::-1]]] for a, b in zip(low, high, strict=True)]
+    low, median, high = (np.stack(np.broadcast_arrays(times, each), -1) for each in (low, median, high))
+    outlines = np.concatenate([low, high[:, ::-1]], 1)
     opacity = np.clip(8 / len(entries), 0.03, 0.25)
-    axes.add_collection(PolyCollection(outlines, facecolors=colours, alpha=opacity, linewidths=0))
-    axes.add_collection(LineCollection([np.c_[times, line] for line in median], colors=colours, linewidths=0.9))
+    axes.add_collection(PolyCollection(list(outlines), facecolors=colours, alpha=opacity, linewidths=0))
+    axes.add_collection(LineCollection(list(median), colors=colours, linewidths=0.9))
     if exact is not None:
         ends = spread(exact.values.reshape(len(exact), -1)[:, entries])[1]
         axes.plot(np.full(len(ends), times[-1] * 1.02), ends, "k<", markersize=3, label="exact")

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.core.operators import describe_regret
+from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.exact.solver import CAUSES
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.report.settings import label

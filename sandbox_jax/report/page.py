@@ -12,12 +12,12 @@ import jinja2
 import xarray as xr
 from matplotlib.figure import Figure
 
-from sandbox_jax.core.operators import describe_regret
+from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure, png_of
 from sandbox_jax.report.ranking import failures, ranking, runs_table
 from sandbox_jax.report.settings import at_place, label, parameters, score_title, share_text, shown, tidy
-from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage import files, store
 from sandbox_jax.storage.results import unlike_versions
 

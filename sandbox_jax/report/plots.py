@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages
 from sandbox_jax.report.ranking import ranking
 from sandbox_jax.report.settings import (
     at_place,
@@ -37,7 +37,7 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
     Without a model, it is the distance from the run's output. `against` may be "seconds" where learners are compared.
     """
     results = tidy(results)
-    validation.known(against, ("samples", "seconds") if "history_seconds" in results else ("samples",), "axis")
+    messages.known(against, ("samples", "seconds") if "history_seconds" in results else ("samples",), "axis")
     ax, measured = ax or new_axes(), "history_mean_field_error" in results
     settings, lines = best_settings(results, most), []
     for setting in settings:
@@ -90,7 +90,7 @@ def plot_ranking(results: xr.Dataset, ax: Axes | None = None, *, most: int = 20)
 def plot_heat_map(results: xr.Dataset, x: str, y: str, ax: Axes | None = None) -> Axes:
     """The median score over two parameters, at the best of all others. Settings off a grid are drawn as dots."""
     results = tidy(results)
-    validation.all_known((x, y), parameters(results), "parameter")
+    messages.all_known((x, y), parameters(results), "parameter")
     ax, table = ax or new_axes(), ranking(results)
     best = table.groupby([y, x])["median"].min().replace(np.inf, np.nan).clip(lower=_SMALLEST)
     low, high = (best.min(), best.max()) if best.notna().any() else (1, 1)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages
 from sandbox_jax.population import Together
 from sandbox_jax.report.plots import new_axes, plot_band
 from sandbox_jax.report.settings import spread
@@ -16,7 +16,7 @@ _TITLES = {"returns": "return: mean reward / (1 − ρ)", "exploitability": "exp
 
 def plot_together(runs: Mapping[str, Together], measure: str = "returns", ax: Axes | None = None) -> Axes:
     """A curve for each label. A batch of runs from `vmap` is drawn as its median, with a band from 10% to 90%."""
-    validation.known(measure, _measures(runs), "measure")
+    messages.known(measure, _measures(runs), "measure")
     ax, lines = ax or new_axes(), []
     for run in runs.values():
         records = run.step.shape[-1]

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.special import bdtrc
 
 from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, spread, tidy
-from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import RANKING_COLUMNS
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import LEARNER, SETTING
 
 # The spread shown everywhere: the middle 80% of the seeds, around their median.
@@ -54,10 +54,11 @@ def parameters(results: xr.Dataset) -> list[str]:
 
 def spread(values: Any) -> np.ndarray:
     """The `QUANTILES` [3, ...] over the first axis. Runs that are not finite are left out."""
-    values = np.where(np.isfinite(values), values, np.nan)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All-NaN slice")
-        return (np.nanquantile if np.isnan(values).any() else np.quantile)(values, QUANTILES, axis=0)
+    # NumPy sorts far faster than it partitions, and its nanquantile loops in Python.
+    ordered = np.sort(np.where(is_finite := np.isfinite(values), values, np.nan), axis=0)
+    places = np.multiply.outer(QUANTILES, np.maximum(is_finite.sum(0) - 1, 0))
+    low, high = (np.take_along_axis(ordered, side(places).astype(int), 0) for side in (np.floor, np.ceil))
+    return low + places % 1 * (high - low)
 
 
 def share_text(share: float) -> str:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sandbox_jax.report.settings import best_settings, grid_keys, label, share_text, spread, tidy
-from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.results import unlike_versions
 
 _MOST_ROWS = 20

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core import memory, validation
-from sandbox_jax.core.operators import as_float, in_working_precision, normalised, select
+from sandbox_jax.core.operators import as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.games.base import Game, path_bytes, require_game
 from sandbox_jax.learners import Learner
@@ -205,7 +205,7 @@ def advance(game: Game, learner: Learner, state: RunState, until: Array) -> RunS
     # Each test has one answer for a whole batch: `vmap` would otherwise copy the history at every episode.
     def step(state: RunState, _: None) -> tuple[RunState, None]:
         done = stopped(state)
-        return lax.cond(batch_min(done), lambda: state, lambda: _episode(environment, learner, state, ~done)), None
+        return only_if(~batch_min(done), lambda state: _episode(environment, learner, state, ~done), state), None
 
     def scanned(state: RunState) -> RunState:
         return lax.scan(step, state, length=min(learner.episodes, _MOST_SCANNED))[0]

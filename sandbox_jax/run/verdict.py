@@ -12,13 +12,15 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core.bellman import optimal_q_values
-from sandbox_jax.core.operators import as_float, boltzmann_policy, describe_regret, normalised, regret_share
+from sandbox_jax.core.messages import describe_regret
+from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised, regret_share
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners.base import Learner
+from sandbox_jax.run.reasons import MOST_ERROR_BAR, REASONS
 from sandbox_jax.run.window import Window
 from sandbox_jax.sampling.lanes import batch_min
 
@@ -26,7 +28,6 @@ from sandbox_jax.sampling.lanes import batch_min
 MOST_GAP = 0.04
 MOST_POLICY_GAP = 0.1
 MOST_MOVEMENT = 0.1
-MOST_ERROR_BAR = 0.05
 # Where the game feeds back on itself, a small gap and a slow drift together can hide a long distance to go.
 _CREEPING_MOVEMENT, _MOST_REMAINING = 0.04, 0.08
 # A far slower drift counts too, if a gap that stays as it is shows that it is no noise.
@@ -36,54 +37,6 @@ _STEADY_MOVEMENT, _STEADY_GAP_CHANGE = 0.005, 0.35
 _MOST_ROUNDING, _MOST_STEPWISE_ROUNDING = 0.1, 0.001
 # The trial steps of a simulator, at each pair, that show where it can lead.
 _TRIALS = 16
-
-# For each reason, its name in a table and what to do about it.
-REASONS = {
-    "not_finite": (
-        "not finite",
-        "A value became NaN or infinite. At some mean field that the run reached, the game gave a reward that "
-        "is not finite, a row that is no distribution or a state out of range; or the values overflowed.",
-    ),
-    "unfinished": ("unfinished", "The run is paused. Hand its state back to learn."),
-    "low_precision": (
-        "precision too low",
-        "Q is so large that rounding hides the differences between actions. Take any large constant out of the "
-        "rewards, which changes no equilibrium; or enable float64.",
-    ),
-    "unseen_population": (
-        "population unseen",
-        "Part of the population lives in states that this path does not reach: another closed class, or beyond a rare "
-        "move. One path cannot learn it. Learn each class as a game of its own, give initial_distribution no mass "
-        "where nobody lives, or use solve.",
-    ),
-    "still_moving": (
-        "still moving",
-        "The mean field has not come to rest. Raise episodes; if the output averages early episodes, lower "
-        "averaged_fraction.",
-    ),
-    "far_from_visits": (
-        "μ far from the path's visits",
-        "The mean field is not where the path spends its time. If Sandbox's in_episode_decay is under 8, raise "
-        "it. Otherwise the chain mixes more slowly than the steps cover: raise episodes or mean_field_step, or "
-        "lower mean_field_decay.",
-    ),
-    "off_best_response": (
-        "π far from the best response",
-        "The policy is not the best response to what the path has seen. Lower exploration if Sandbox's is large; "
-        "otherwise raise episode_length or episodes, or lower inverse_temperature.",
-    ),
-    "under_explored": (
-        "under-explored",
-        "Actions that might be the best, or lead to states never seen, were hardly tried. Raise exploration in "
-        "Sandbox, or episode_length; or lower inverse_temperature.",
-    ),
-    "imprecise": (
-        "error bar too wide",
-        f"The error bar of μ is over the tolerance, or over {MOST_ERROR_BAR} if none was set. Raise episodes: four "
-        "times the samples halve it. If they do not, best responses chase each other: lower "
-        "inverse_temperature.",
-    ),
-}
 
 
 class Verdict(NamedTuple):

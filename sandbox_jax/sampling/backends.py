@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from sandbox_jax.core import memory, validation
+from sandbox_jax.core import memory, messages
 from sandbox_jax.core.disk import cache_folder
 from sandbox_jax.core.operators import as_float
 from sandbox_jax.games.base import Game
@@ -43,7 +43,7 @@ _successors = jax.jit(Game.successors)
 
 def choose_backend(request: str, game: Game) -> Backend:
     """The backend for "auto", "scan" or "native" on the default device, with the kernel built and loaded."""
-    validation.known(request, BACKENDS, "backend")
+    messages.known(request, BACKENDS, "backend")
     if request == "scan":
         return SCAN
     outcome = _kernel_for(game, insisted=request == "native")

@@ -49,5 +49,7 @@ def search(table: Flat, lane: Any, row: Array, draw: Array, at_once: int, *, as_
 
 def pick(table: Array, rows: Array, draws: Array) -> Array:
     """The outcomes that draws pick from flat rows of thresholds [..., N]: one of each, or vectors."""
-    rows = rows.astype(index)
-    return (search(Flat(table[None]), index(0), rows, draws, 0) - rows * index(table.shape[-1])).astype(jnp.int32)
+    rows, width = rows.astype(index), table.shape[-1]
+    # For many draws the rows are halved to the end, so that nothing is [draws, N].
+    at = search(Flat(table[None]), index(0), rows, draws, width if draws.size == 1 else 0, as_vector=True)
+    return (at - rows * index(width)).astype(jnp.int32)

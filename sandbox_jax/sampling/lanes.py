@@ -16,6 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from sandbox_jax.core.operators import only_if
+
 # Indices are unsigned, which halves the clamping that XLA puts around each read.
 index = np.uint32
 # Enough lanes to hide a step's latency, and few enough that their tables stay in cache.
@@ -119,13 +121,15 @@ def scan_steps(body: Callable[[Any, Any], Any], steps: Array, chunk: int, carry:
     length that is not known when it is compiled.
     """
 
+    def step(loop: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+        # XLA merges a signed count with the scan's own. The mask tells LLVM that it is not negative.
+        return (loop[0] + 1, body((loop[0] & (2**31 - 1)).astype(index), loop[1])), None
+
     def whole(carry: Any) -> Any:
-        return lax.scan(lambda loop, _: ((loop[0] + 1, body(*loop)), None), (index(0), carry), length=chunk)[0][1]
+        return lax.scan(step, (jnp.int32(0), carry), length=chunk)[0][1]
 
-    def rest(carry: Any) -> Any:
-        return lax.fori_loop(index(0), steps.astype(index), body, carry)
-
-    return lax.cond(batch_min(steps) == chunk, whole, rest, carry)
+    carry = only_if(is_whole := steps == chunk, whole, carry)
+    return lax.fori_loop(index(0), jnp.where(is_whole, 0, steps).astype(index), body, carry)
 
 
 def for_each_step(body: LaneBody, lanes: int, steps: Array, chunk: int, carry: Any) -> Any:

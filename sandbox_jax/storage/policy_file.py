@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.games.labels import Labels
 from sandbox_jax.population.playing import checked_policy
@@ -50,7 +50,7 @@ def load_policy(path: PathLike, game: Game) -> SavedPolicy:
             raise ValueError(
                 f"It has format {document['format_version']!r}, not {FORMAT_VERSION}: upgrade sandbox_jax."
             )
-        validation.all_known(document, _KEYS, "key")
+        messages.all_known(document, _KEYS, "key")
         for key, labels in _labels(game).items():
             if document.get(key, labels) != labels:
                 raise ValueError(

@@ -21,6 +21,8 @@ from sandbox_jax.sweeps.program import Batch, Program
 # Other devices take as many as fit.
 _PATHS_PER_CORE, _SIMULATED_PATHS_PER_CORE = 8, 32
 _PATHS_PER_DEVICE = 65_536
+# A verdict takes about S² (S + A) operations. Unoptimised code does this many in a small part of the time it saves.
+_BRIEF = 10_000_000
 
 
 class Machine(NamedTuple):
@@ -55,7 +57,8 @@ class Group:
         self.steps_per_run = learner.episodes * learner.episode_length
         columns = zip(*map(_leaves, settings), strict=True)
         is_swept = [_differ(column) for column in columns]
-        self.program = Program(game, learner, is_swept, record, backend, jax.enable_x64.value, errors)
+        work = len(settings) * len(seeds) * game.num_states**2 * (game.num_states + game.num_actions)
+        self.program = Program(game, learner, is_swept, record, backend, jax.enable_x64.value, errors, work < _BRIEF)
 
     def batch_size(self, machine: Machine, asked: int | None) -> int:
         """It depends on all the runs, not on those that are left, so a resumed sweep makes the same batches."""

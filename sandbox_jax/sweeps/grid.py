@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.recipe import rebuildable
@@ -178,11 +178,11 @@ def _owner(key: str, parts: Mapping[str, list[Any]]) -> tuple[str, str]:
     names = {part: {name: None for each in parts[part] for name in _variable(each)} for part in parts}
     part, dot, name = str(key).partition(".")
     if dot and part in parts:
-        validation.known(name, names[part], f"{part} setting in the grid")
+        messages.known(name, names[part], f"{part} setting in the grid")
         return part, name
     if key == LEARNER:
         raise ValueError("grid key 'learner' is not allowed: give sweep a list of learners, or a config [[learner]].")
-    validation.known(key, names[LEARNER] | names["game"], "grid key")
+    messages.known(key, names[LEARNER] | names["game"], "grid key")
     owners = [part for part in parts if key in names[part]]
     if len(owners) > 1:
         raise ValueError(f"grid key {key!r} belongs to both game and learner: write 'game.{key}' or 'learner.{key}'.")

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from sandbox_jax import exact
+from sandbox_jax.core.compiling import jit_by_work
 from sandbox_jax.core.operators import in_working_precision
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
@@ -64,6 +65,7 @@ class Program:
         game: The first setting's, which gives the structure and the shared leaves; like `learner`.
         is_swept: For each leaf of (game, learner).
         backend: What the user asked for. Each machine settles it for itself.
+        is_brief: Whether all the runs' verdicts together are so little work that optimising their code would not pay.
     """
 
     game: Any
@@ -73,6 +75,7 @@ class Program:
     backend: str
     float64: bool
     with_errors: bool
+    is_brief: bool
 
     @functools.cached_property
     def _equilibria(self) -> Equilibria:
@@ -94,13 +97,13 @@ class Program:
 
         def conclude_first(states: Any) -> None:
             with self._placed(device):
-                _conclude(*numbers, states, self.with_errors)
+                self._concluded(numbers, states)
 
         equilibria = self._equilibria
         with ThreadPoolExecutor(2) as pool, self._placed(device):
             if self.with_errors:
                 pool.submit(solve_first)
-            pool.submit(conclude_first, _start(*numbers, batch.seeds, self.record))
+            pool.submit(conclude_first, _start(*numbers, batch.seeds, self.record, is_brief=self.is_brief))
             _advance(*numbers, self._started(batch, numbers), np.int32(0))
 
     def checkpoint(self, batch: Batch) -> Rows:
@@ -143,7 +146,7 @@ class Program:
     def _started(self, batch: Batch, numbers: tuple[Any, ...]) -> Any:
         # The device is settled, so there is no need to trace the scan beside the kernel.
         backend = Backend(choose_backend(self.backend, self.game).target)
-        return _start(*numbers, batch.seeds, self.record)._replace(backend=backend)
+        return _start(*numbers, batch.seeds, self.record, is_brief=self.is_brief)._replace(backend=backend)
 
     def _resume(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
         batch.states = self._started(batch, numbers)
@@ -188,10 +191,11 @@ class Program:
         key = (float(learner.inverse_temperature), *(leaf.tobytes() for leaf in own if leaf is not None))
         return key, game, key[0]
 
+    def _concluded(self, numbers: tuple[Any, ...], states: Any) -> Any:
+        return _conclude(*numbers, states._replace(backend=SCAN), self.with_errors, is_brief=self.is_brief)
+
     def _outcome(self, batch: Batch, numbers: tuple[Any, ...]) -> Rows:
-        runs, exploitability = jax.device_get(
-            _conclude(*numbers, batch.states._replace(backend=SCAN), self.with_errors)
-        )
+        runs, exploitability = jax.device_get(self._concluded(numbers, batch.states))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:])
         if self.with_errors:
             errors = [
@@ -223,7 +227,7 @@ def _joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
     return jax.tree.unflatten(structure, [b if a is None else a for a, b in zip(swept, shared, strict=True)])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit_by_work, static_argnums=0)
 def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, record: Record) -> Any:
     def one(swept: list[Any], seed: Any) -> Any:
         key = jax.random.key_data(jax.random.key(seed, impl="threefry2x32"))
@@ -241,7 +245,7 @@ def _advance(structure: Any, swept: list[Any], shared: list[Any], states: Any, u
     return jax.vmap(one)(swept, states)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 4))
+@functools.partial(jit_by_work, static_argnums=(0, 4))
 def _conclude(structure: Any, swept: list[Any], shared: list[Any], states: Any, with_errors: bool) -> Any:
     def one(swept: list[Any], state: Any) -> Any:
         game, learner = _joined(structure, swept, shared)

@@ -11,7 +11,7 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sandbox_jax.core import limits, memory, validation
+from sandbox_jax.core import limits, memory, messages, validation
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
@@ -94,7 +94,7 @@ class CheckedSweep:
     def __init__(
         self, grid: Grid, folder: Path | None, backend: str, record: Record | None, errors: bool, batch_size: int | None
     ) -> None:
-        validation.known(backend, BACKENDS, "backend")
+        messages.known(backend, BACKENDS, "backend")
         self.grid, self._backend = grid, backend
         self.batch_size = (
             batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages, validation
 from sandbox_jax.sweeps.grid import MOST_RUNS
 
 Ranges = Mapping[str, Sequence[float]]
@@ -23,7 +23,7 @@ def search(
         seed: Picks the points.
     """
     count = validation.fixed("count", count, validation.Number(1, MOST_RUNS, whole=True))
-    validation.known(method, ("sobol", "random"), "method")
+    messages.known(method, ("sobol", "random"), "method")
     even, logged = _checked("linear", linear, validation.REAL), _checked("log", log, validation.POSITIVE)
     for name in even.keys() & logged.keys():
         raise ValueError(f"{name} has both a linear and a log range: keep one.")

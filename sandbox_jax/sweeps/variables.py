@@ -10,7 +10,7 @@ from sandbox_jax.core.operators import as_float
 from sandbox_jax.games.labels import Labels
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
-from sandbox_jax.run.verdict import REASONS
+from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import LEARNER, RANKING_COLUMNS, SETTING
 from sandbox_jax.storage.rows import VERSIONS
 from sandbox_jax.sweeps.grid import Grid

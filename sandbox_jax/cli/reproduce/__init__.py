@@ -6,7 +6,7 @@ from pathlib import Path
 from sandbox_jax.cli.reproduce import agents, limits, overview, rates
 from sandbox_jax.cli.reproduce.claims import Claim, claims_table
 from sandbox_jax.cli.reproduce.lab import Lab
-from sandbox_jax.core import validation
+from sandbox_jax.core import messages
 from sandbox_jax.storage import files, store
 
 _ALL = (
@@ -19,7 +19,7 @@ CLAIMS_FILE = "claims.md"
 
 def run_experiments(out: Path, names: list[str], *, quick: bool, overwrite: bool) -> Iterator[str]:
     """Save the experiments' figures, sweeps and claims in a folder. Yields lines that say how it goes."""
-    validation.all_known(names, EXPERIMENTS, "experiment")
+    messages.all_known(names, EXPERIMENTS, "experiment")
     # Quick figures must not replace real ones.
     with store.claimed(out / "quick" if quick else out) as folder:
         lab, claims = Lab(folder, quick=quick, overwrite=overwrite), []

@@ -85,11 +85,7 @@ def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
         key = (toolchain.command, description, system, [source.read_bytes() for source in sources])
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         headers = ["-I", jax.ffi.include_dir(), "-I", str(SOURCES)]
-        # The handler runs once a block, and XLA's header takes three times as long to optimise as to read.
-        handler_flags = ["-c", "-O1", "-w", *headers, str(_HANDLER)]
-        command = [part for part in toolchain.command if part != "-O3"]
-        handler = _cached(folder / f"handler-{_digest(key)}.o", [*command, *handler_flags])
-        kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(handler)]
+        kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(_HANDLER)]
         return _cached(folder / f"kernel-{_digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
     except OSError as error:
         raise BuildError(f"{error.filename or folder}: {error.strerror}") from error

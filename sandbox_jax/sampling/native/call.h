@@ -1,4 +1,4 @@
-// What the handler, which is built once, hands to a kernel, which is built for each size of game.
+// What the handler hands to a kernel, which is built for each size of game.
 #pragma once
 #include <cstddef>
 

@@ -1,30 +1,39 @@
-// The entry point for jax.ffi. It stands apart since XLA's header takes longer to compile than a kernel does.
+// The entry point for jax.ffi, on XLA's C interface. Its C++ header takes longer to compile than a whole kernel does.
 #include "call.h"
-#include "xla/ffi/api/ffi.h"
+#include "xla/ffi/api/c_api.h"
 
-namespace ffi = xla::ffi;
-
-static Buffer described(const ffi::AnyBuffer& buffer) {
-  auto sizes = buffer.dimensions();
-  return {buffer.untyped_data(), sizes.size() ? size_t(sizes[0]) : 0, buffer.size_bytes()};
+static XLA_FFI_Error* failure(const XLA_FFI_CallFrame* frame, const char* message) {
+  XLA_FFI_Error_Create_Args error = {XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message, XLA_FFI_Error_Code_INTERNAL};
+  return frame->api->XLA_FFI_Error_Create(&error);
 }
 
-static ffi::Error on_stream(void* stream, ffi::RemainingArgs inputs, ffi::RemainingRets outputs) {
-  if (inputs.size() < kInputs || outputs.size() != kBuffers - kInputs)
-    return ffi::Error::InvalidArgument("The rollout kernel got the wrong number of arrays.");
+extern "C" XLA_FFI_Error* Rollout(XLA_FFI_CallFrame* frame) {
+  // XLA calls once, when the handler is registered, only to ask which version of the interface it was built for.
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    XLA_FFI_Metadata* about = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    about->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
+    about->traits = 0;
+    about->state_type_id = {};
+    return nullptr;
+  }
+  if (frame->args.size < kInputs || frame->rets.size != kBuffers - kInputs)
+    return failure(frame, "The kernel got the wrong number of arrays.");
+
   Buffer buffers[kBuffers];
-  for (int i = 0; i < kInputs; ++i) buffers[i] = described(*inputs.get<ffi::AnyBuffer>(i));
-  for (int i = kInputs; i < kBuffers; ++i) buffers[i] = described(**outputs.get<ffi::AnyBuffer>(i - kInputs));
-  const char* fault = walk(buffers, stream);
-  return fault ? ffi::Error::Internal(fault) : ffi::Error::Success();
-}
+  for (int i = 0; i < kBuffers; ++i) {
+    const auto* given = static_cast<XLA_FFI_Buffer*>(i < kInputs ? frame->args.args[i] : frame->rets.rets[i - kInputs]);
+    const XLA_FFI_DataType type = given->dtype;
+    if (type != XLA_FFI_DataType_S32 && type != XLA_FFI_DataType_U32 && type != XLA_FFI_DataType_F32 &&
+        type != XLA_FFI_DataType_F64)
+      return failure(frame, "The kernel got an array of a type that it does not take.");
+    buffers[i] = {given->data, given->rank ? size_t(given->dims[0]) : 0, type == XLA_FFI_DataType_F64 ? 8u : 4u};
+    for (int64_t axis = 0; axis < given->rank; ++axis) buffers[i].bytes *= size_t(given->dims[axis]);
+  }
 
+  XLA_FFI_Stream_Get_Args place = {XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame->ctx, nullptr};
 #ifdef WITH_STREAM
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Rollout, on_stream,
-                              ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void*>>().RemainingArgs().RemainingRets());
-#else
-static ffi::Error on_host(ffi::RemainingArgs inputs, ffi::RemainingRets outputs) {
-  return on_stream(nullptr, inputs, outputs);
-}
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Rollout, on_host, ffi::Ffi::Bind().RemainingArgs().RemainingRets());
+  if (XLA_FFI_Error* error = frame->api->XLA_FFI_Stream_Get(&place)) return error;
 #endif
+  const char* fault = walk(buffers, place.stream);
+  return fault ? failure(frame, fault) : nullptr;
+}

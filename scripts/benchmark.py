@@ -1,8 +1,10 @@
 """Measure speed, compile time and memory. Needs Linux, to pin processes to cores, and the dev extra.
 
-    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents] [solving]
+    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents] [solving] [startup]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
+import subprocess
+from collections.abc import Sequence
 from one run only.
 """
 
@@ -243,12 +245,34 @@ def solving(rounds: int) -> None:
             print(f"{name:38}{states:8,}{first:8.2f}{later:8.2f}{solved!s:>8}")
 
 
+def time_command(checkout: Path, cache: Path, *arguments: Any) -> float:
+    environment = os.environ | {"PYTHONPATH": str(checkout), "SANDBOX_JAX_CACHE": str(cache)}
+    command = [sys.executable, "-m", "sandbox_jax", *arguments]
+    return timed(lambda: subprocess.run(command, cwd=checkout, env=environment, capture_output=True, check=True))[0]
+
+
+def startup(rounds: int, others: Sequence[Path] = ()) -> None:
+    """The README's first command as a new process, in this checkout and in any others."""
+    checkouts, times = [Path(__file__).parent.parent, *others], []
+    for _ in range(min(rounds, 3)):
+        for checkout in checkouts:
+            with tempfile.TemporaryDirectory() as name:
+                run, folder = ("run", "configs/congestion.toml", "--out"), Path(name)
+                commands = [(*run, folder / "cold"), (*run, folder / "warm"), ("--help",)]
+                times.append([time_command(checkout.resolve(), folder / "cache", *each) for each in commands])
+    print(f"\n{'Seconds for a command, on all cores':38}{'run, cold':>12}{'run, warm':>12}{'--help':>12}")
+    for checkout, best in zip(checkouts, np.reshape(times, (-1, len(checkouts), 3)).min(0), strict=True):
+        print(f"{checkout.resolve().name:38}" + "".join(f"{seconds:12.2f}" for seconds in best))
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, agents, solving)}
+    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, agents, solving, startup)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns for each contestant")
+    parser.add_argument("--beside", type=Path, action="append", default=[], help="another checkout to time startup in")
     arguments = parser.parse_args()
+    parts["startup"] = functools.partial(startup, others=arguments.beside)
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     # The comparison is between cores, also on a machine with a GPU.

@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from sandbox_jax.sweeps import program
+
 # A silent broadcast is how a wrong axis gives a plausible answer.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ.setdefault("SANDBOX_JAX_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "kernels"))
@@ -46,3 +48,17 @@ def forget_compiled_programs():
     """Each program holds memory maps, of which a process may have only so many."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def episodes_run(monkeypatch):
+    """A list that gets an entry for each episode of each run."""
+    seen, call = [], program.Program._call
+
+    def counted(self, batch, numbers):
+        before = batch.done
+        call(self, batch, numbers)
+        seen.extend(batch.runs * (batch.done - before))
+
+    monkeypatch.setattr(program.Program, "_call", counted)
+    return seen

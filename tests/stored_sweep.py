@@ -5,6 +5,8 @@ import jax.numpy as jnp
 
 import sandbox_jax as sj
 
+RECORD = sj.Record(every=2, policy=True, q_values=True, step_every=130, step_episode=5)
+
 
 class Visitor(sj.Learner):
     """A user's own learner, on the layer of `advance`."""
@@ -34,5 +36,4 @@ def sweep(out, seeds=1):
         "qm": sj.QMIteration(**short),
         "visitor": Visitor(**short),
     }
-    record = sj.Record(every=2, policy=True, q_values=True, step_every=130, step_episode=5)
-    return sj.sweep(sj.games.congestion_grid(size=3), learners, seeds, None, out, record=record, errors=False)
+    return sj.sweep(sj.games.congestion_grid(size=3), learners, seeds, None, out, record=RECORD, errors=False)

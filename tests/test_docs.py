@@ -1,5 +1,6 @@
 """The examples in the README and the docs run, and their own assertions hold."""
 
+import ast
 import re
 import sys
 from pathlib import Path
@@ -32,9 +33,10 @@ class SlurmOnThisMachine(LocalCluster):
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=SlurmOnThisMachine))
-    names = {}
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), names)
-    assert "sj" in names
+    code = ast.parse("\n".join(blocks(page, "python")))
+    # An example that only runs could print anything.
+    assert any(isinstance(statement, ast.Assert) for statement in code.body)
+    exec(compile(code, page.name, "exec", optimize=0), {})
 
 
 def test_the_example_policy_file(tmp_path):

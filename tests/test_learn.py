@@ -110,7 +110,9 @@ def test_importing_changes_no_setting_and_starts_no_backend():
 import jax
 from jax._src import xla_bridge
 before = dict(jax.config.values)
-import sandbox_jax, sandbox_jax.cli
+import sandbox_jax.cli.commands
+from sandbox_jax import *
+from sandbox_jax.exact import *
 assert all(jax.config.values[name] == value for name, value in before.items())
 print(xla_bridge.backends_are_initialized())
 """

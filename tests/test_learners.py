@@ -46,12 +46,17 @@ def test_rivals_match_plain_numpy(float64, learner):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_no_learner_needs_the_model(name):
     def step(key, infected, keeps_away, mean_field, params):
-        chance = jnp.where(infected, 0.7, 0.81 * mean_field[1] * (1 - keeps_away))
+        chance = jnp.where(infected, 0.5, 0.81 * mean_field[1] * (1 - keeps_away))
         return jax.random.bernoulli(key, chance).astype(int), -infected - 0.5 * keeps_away
 
     game = sj.simulated_game(step, num_states=2, num_actions=2, discount=0.9)
     run = sj.learn(game, LEARNERS[name](5.0, episodes=150, episode_length=10_000), jax.random.key(0))
-    assert sj.exact.mean_field_error(run.mean_field, sj.solve(sj.games.sis(), 5.0).mean_field) < 0.04
+    exact = sj.solve(sj.games.sis(recovery=0.5), 5.0)
+    # Every learner starts at the uniform μ and π, which must not pass.
+    assert sj.exact.mean_field_error(np.full(2, 0.5), exact.mean_field) > 0.3
+    assert sj.exact.policy_error(np.full((2, 2), 0.5), exact.policy) > 0.5
+    assert sj.exact.mean_field_error(run.mean_field, exact.mean_field) < 0.04
+    assert sj.exact.policy_error(run.policy, exact.policy) < 0.15
 
 
 CONFIG = """seeds = 2

@@ -48,18 +48,18 @@ def test_the_papers_samples_give_the_policy_too_at_a_large_inverse_temperature()
         assert_error_bar_is_honest(results.sel(inverse_temperature=inverse_temperature))
 
 
-@pytest.mark.parametrize(
-    ("family", "seed", "limit"), [(random_games.ordinary_game, 1007, 0.005), (random_games.slow_game, 1003, 0.03)]
-)
-def test_fresh_games_meet_their_targets(family, seed, limit):
+@pytest.mark.parametrize(("family", "limit"), [(random_games.ordinary_game, 0.005), (random_games.slow_game, 0.03)])
+@pytest.mark.parametrize("seed", [6000, 6001])
+def test_games_that_tuned_nothing_meet_their_targets(family, seed, limit):
     game, inverse_temperature = family(seed)
     results = sj.sweep(game, sj.PlanningSandbox(inverse_temperature), 16)
+    assert abs(results["exact_mean_field"] - 1 / game.num_states).sum("state").min() > 3 * limit
     assert results["mean_field_error"].median() <= limit
     assert_error_bar_is_honest(results)
 
 
 def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
-    errors, runs = accuracy.on_hard_games(sj.PlanningSandbox, range(100))
+    errors, runs = accuracy.on_hard_games(sj.PlanningSandbox, range(5200, 5300))
     assert (errors < 0.02).mean() > 0.8
     assert (errors <= runs.error_bar).mean() >= 0.9
     assert not runs.converged[errors > 0.1].any()
@@ -95,7 +95,8 @@ def test_moves_of_a_tiny_chance_still_decide_the_equilibrium():
     np.testing.assert_allclose(results["mean_field"][:, 0], poorer, atol=1e-3)
     np.testing.assert_allclose(results["exact_mean_field"][:, 0], poorer, atol=1e-5)
     in_float32 = sj.solve(towns, 3.0)
-    assert not in_float32.converged or abs(in_float32.mean_field[0] - poorer) < 0.01
+    assert in_float32.converged
+    assert abs(in_float32.mean_field[0] - poorer) < 1e-4
 
 
 def test_a_game_that_feeds_back_one_for_one_is_not_called_converged_on_its_way():

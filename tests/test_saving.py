@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import shutil
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,6 @@ from sandbox_jax.sweeps.grid import make_grid
 GAME = sj.games.sis()
 SHORT = sj.Sandbox(episodes=6, episode_length=300)
 GRID = {"inverse_temperature": [1, 3]}
-DATA = Path(__file__).parent / "data"
 
 
 def run(out, seeds=3, grid=GRID, game=GAME, learner=SHORT, **options):
@@ -42,20 +40,6 @@ def saving_every_episode(monkeypatch):
     monkeypatch.setattr(saving, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(saving, "PIECE_SECONDS", 0)
     monkeypatch.setattr(saving, "_MOST_SAVING_SHARE", np.inf)
-
-
-@pytest.fixture
-def episodes_run(monkeypatch):
-    """A list that gets an entry for each episode of each run."""
-    seen, call = [], program.Program._call
-
-    def counted(self, batch, numbers):
-        before = batch.done
-        call(self, batch, numbers)
-        seen.extend(batch.runs * (batch.done - before))
-
-    monkeypatch.setattr(program.Program, "_call", counted)
-    return seen
 
 
 def at_write(monkeypatch, action):
@@ -214,25 +198,6 @@ def test_a_sweep_grows_by_shorter_runs_and_from_a_grid_to_a_list(tmp_path, episo
     np.testing.assert_array_equal(grown["history_mean_field"][1], first["history_mean_field"][0])
     assert grown["finished"].all()
     assert grown["history_mean_field"][0].isnull().all()
-
-
-def test_results_of_format_1_open_whole():
-    results = sj.load(DATA / "format_1" / "finished")
-    assert dict(results["policy"].sizes) == {"learner": 2, "inverse_temperature": 2, "seed": 2, "state": 2, "action": 2}
-    assert len(results.data_vars) == 30
-    assert results["finished"].dtype == bool
-    assert results["finished"].all()
-    errors = abs(results["mean_field"] - results["exact_mean_field"]).sum("state")
-    np.testing.assert_allclose(results["mean_field_error"], errors, atol=1e-6)
-
-
-def test_pieces_and_checkpoints_of_format_1_are_gone_on_from(tmp_path, episodes_run):
-    out = shutil.copytree(DATA / "format_1" / "unfinished", tmp_path / "out")
-    assert sj.load(out)["finished"].sum() == 2
-    resumed = run(out, 2, learner=[SHORT, sj.PlanningSandbox(episodes=6, episode_length=300)])
-    assert len(episodes_run) == 3 * 2 * 3
-    expected = sj.load(DATA / "format_1" / "finished")
-    xr.testing.assert_allclose(resumed[["mean_field", "policy"]], expected[["mean_field", "policy"]], atol=1e-4)
 
 
 def test_a_users_own_files_stay_and_a_dropped_sweeps_figures_do_not(tmp_path, saving_every_episode):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 
 import cloudpickle
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 import sandbox_jax as sj
+from sandbox_jax.core.snapshot import snapshot
 from sandbox_jax.games import fingerprint
 
 # The action is the next state, so at ρ = 0 and λ = 1 the equilibrium is the softmax of the actions' rewards.
@@ -116,14 +118,15 @@ def test_solve_is_differentiable_in_a_value_that_the_game_closes_over():
     np.testing.assert_allclose(slope, logistic(0.7) * (1 - logistic(0.7)), rtol=1e-4)
 
 
-@pytest.mark.parametrize("draw", ["a number", "a branch"])
+@pytest.mark.parametrize("draw", ["a number", "a branch", "NumPy's global", "Python's global"])
 def test_a_simulator_with_numpys_random_numbers_is_refused(draw):
     rng = np.random.default_rng(0)
 
     def step(key, state, action, mean_field, params):
         if draw == "a number":
             return jax.random.randint(key, (), 0, 2), rng.normal()
-        return state if rng.random() < 0.2 else action, 0.0
+        draws = {"a branch": rng, "NumPy's global": np.random, "Python's global": random}
+        return state if draws[draw].random() < 1e-9 else action, 0.0
 
     with pytest.raises(ValueError, match=r"step changes from one call to the next.*jax\.random"):
         sj.simulated_game(step, num_states=2, num_actions=2, discount=0.5)
@@ -134,3 +137,35 @@ def test_a_games_matrix_products_keep_their_precision_on_a_gpu():
     lowered = jax.jit(jax.vmap(game.rewards)).trace(np.ones((4, 2))).lower(lowering_platforms=("cuda",)).as_text()
     assert "HIGHEST" in lowered
     assert "DEFAULT" not in lowered
+
+
+def test_each_part_of_a_computation_tells_functions_apart():
+    table = np.arange(4.0).reshape(2, 2)
+    rewards = [
+        lambda mu, p: table * (mu[0] - mu[1]),
+        lambda mu, p: table * (mu[1] - mu[0]),
+        lambda mu, p: table * (mu[0] + mu[1]),
+        lambda mu, p: table.T * (mu[0] + mu[1]),
+        lambda mu, p: table * mu[0] ** 2,
+        lambda mu, p: table * mu[0] ** 3,
+        lambda mu, p: table * p["a"],
+        lambda mu, p: table * p["b"],
+        lambda mu, p: table * (p["b"] + 1.0),
+        lambda mu, p: table * (p["b"] + 1.0000001),
+        lambda mu, p: jnp.cumsum(table * p["a"], 0),
+        lambda mu, p: jnp.cumsum(table * p["a"], 1),
+        lambda mu, p: table * jax.lax.fori_loop(0, 3, lambda _, x: x * p["a"], mu[0]),
+        lambda mu, p: table * jax.lax.fori_loop(0, 4, lambda _, x: x * p["a"], mu[0]),
+        lambda mu, p: table * jax.lax.fori_loop(0, 4, lambda _, x: x + p["a"], mu[0]),
+        lambda mu, p: jnp.linalg.solve(table + p["a"], table),
+        lambda mu, p: jax.nn.relu(table - p["a"]),
+    ]
+
+    def digests():
+        params = {"a": 1.0, "b": 1.0}
+        return [snapshot("reward", "", each, np.ones(2), params).digest(np.ones(2), params) for each in rewards]
+
+    first = digests()
+    assert len(set(first)) == len(rewards)
+    jax.clear_caches()
+    assert digests() == first

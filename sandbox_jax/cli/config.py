@@ -27,7 +27,10 @@ _SECTIONS = ("game", "learner", "grid", "search", "history")
 _RECORD_KEYS = [field.name for field in dataclasses.fields(Record)]
 # Without a [history] section, a run records what the figures show until that takes this many numbers.
 _FIGURE_BUDGET = 64_000_000
+# Enough for smooth curves through an episode.
 _SNAPSHOTS = 50
+# Past a few dozen states, the S² entries of P̂ no longer make a readable figure.
+_MOST_DRAWN_STATES = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,6 +173,5 @@ def _record_for_figures(expanded: Grid) -> Record:
     room = _FIGURE_BUDGET // (math.prod(expanded.shape) * game.num_states)
     policies = max(learner.episodes for learner in learners) // (record.every or 1) * game.num_actions
     snapshots = max(lengths) // step_every * (game.num_actions + game.num_states)
-    # Past a few dozen states, the S² entries of P̂ no longer make a readable figure.
-    with_snapshots = policies + snapshots <= room and game.num_states <= 50
+    with_snapshots = policies + snapshots <= room and game.num_states <= _MOST_DRAWN_STATES
     return dataclasses.replace(record, policy=policies <= room, step_every=step_every if with_snapshots else 0)

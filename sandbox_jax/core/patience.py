@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
+# About when a person begins to wonder whether it hangs.
 _SECONDS_BETWEEN_WORDS = 5.0
 _log = logging.getLogger("sandbox_jax")
 

@@ -26,6 +26,7 @@ from sandbox_jax.learners import Learner, Sandbox, schedules
 _SAME = 5e-3
 # Γ₂ is followed in pieces this small, as a learner's steps follow it, so that periodic chains settle.
 _STEP_FRACTION = 0.25
+# The factor is only a lower bound, so a few dozen trials do.
 _TRIAL_PAIRS = 64
 # Beyond this many, evenly spaced episodes stand for the rest.
 _MOST_SUMMED_EPISODES = 1_000_000

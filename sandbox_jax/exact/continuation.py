@@ -16,12 +16,19 @@ from sandbox_jax.core.operators import as_float, select
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.linear import inverse_of, matrix_of
 
+# A stride of 2 in τ already eases λ sevenfold.
 _FIRST_STRIDE, _LONGEST_STRIDE = 0.1, 2.0
 # The determinant changes sign on a jump to another branch. If it still does over a stride this short, two
 # branches truly cross, as they do in symmetric games, and the curve goes straight on.
 _CROSSING_STRIDE = 1e-5
+# Newton's corrector needs only a few rounds if the stride is short enough.
 _MOST_CORRECTIONS = 7
+# A sharper turn of the tangent may be a jump to another branch.
 _LEAST_COSINE = 0.8
+# Corrections that shrink less than this are not converging.
+_SHRINKING = 0.7
+# The stride's factor by the corrector's rounds, which aims at about five; and after a failure.
+_GROWTH, _RETREAT = (2, 2, 2, 2, 1.3, 1.3, 0.9), 0.4
 
 
 class _Trace(NamedTuple):
@@ -45,6 +52,7 @@ class _Correction(NamedTuple):
 def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int) -> Array:
     """The mean field [S] near an equilibrium where the curve from `anchor` [S] ends, or where it was left."""
     eps = equations.rounding
+    # The curve ends once restarts are down to about √eps, from where Newton's method finishes.
     end = jnp.log1p(equations.sharpness) - 0.55 * jnp.log(eps)
     tolerance = jnp.maximum(eps**0.4 / (1 + equations.sharpness), eps**0.7)
     start = jnp.append(equations.point(anchor), 0)
@@ -67,7 +75,7 @@ def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int)
             inverse, orientation = inverse_of(jnp.vstack([matrix_of(slope, guess, entries), trace.tangent]))
             move, tangent = jax.vmap(inverse)(jnp.stack([jnp.append(value, 0), forward]))
             change = jnp.linalg.norm(move)
-            shrinking = first | (change < 0.7 * last.change)
+            shrinking = first | (change < _SHRINKING * last.change)
             tangent /= jnp.linalg.norm(tangent)
             return _Correction(last.y - move, tangent, orientation, change, shrinking, last.rounds + 1)
 
@@ -84,8 +92,8 @@ def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int)
         same_branch = (found.orientation == trace.orientation) | (trace.stride < _CROSSING_STRIDE)
         smooth = (found.tangent * trace.tangent).sum() > _LEAST_COSINE
         accepted = (found.change <= tolerance) & (first | (same_branch & smooth))
-        growth = jnp.where(found.rounds <= 3, 2, jnp.where(found.rounds <= 5, 1.3, 0.9))
-        stride = jnp.minimum(trace.stride * jnp.where(accepted, growth, 0.4), _LONGEST_STRIDE)
+        growth = jnp.array(_GROWTH).at[found.rounds].get(mode="clip")
+        stride = jnp.minimum(trace.stride * jnp.where(accepted, growth, _RETREAT), _LONGEST_STRIDE)
         kept = select(accepted, found[:3], trace[:3])
         return _Trace(*kept, stride, trace.steps + 1)
 

@@ -12,6 +12,7 @@ from sandbox_jax.learners import Learner, Sandbox
 
 # A mean field this close in L1 to its limit counts as mixed.
 MIXED = 0.02
+# Far more than the step sizes of any run add up to.
 MOST_MIXING_STEPS = 20_000
 _MOST_LISTED = 5
 # A rate this near 0 is that of a line of equilibria, as several closed classes make.

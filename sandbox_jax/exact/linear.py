@@ -61,7 +61,8 @@ def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Arr
     """x with linear(x) ≈ right, and the share of `right` that it misses, by generalised conjugate residuals.
 
     These are the iterates of GMRES. JAX's own holds four copies of the map, each of which would be compiled, and
-    does not tell how far it got. Outside a transformation, SciPy's does the work.
+    does not tell how far it got; with Lineax's, a solve takes three to eight times as long. Outside a transformation,
+    SciPy's does the work.
     """
     if not is_traced((linear, right)):
         return _by_scipy(linear, right, accuracy)

@@ -23,9 +23,11 @@ LOGARITHMIC, LINEAR = SMALLEST_MASS, 1e6
 _SEARCH, _NUDGE_UP, _NUDGE_DOWN, _DONE = range(4)
 # A gap of a few roundings of float64 is none.
 _NO_GAP = 1e-15
+# A step that must be halved five times, or so many steps, show that Newton's method is too far off at this λ.
 _SHORTEST_SHARE, _MOST_STEPS = 1 / 20, 30
 # A lower λ counts as solved at this drift.
 _RUNG_DRIFT = 0.01
+# λ climbs by a ratio that shrinks at each failure. A smaller ratio or share of λ has met a fold, or no equilibrium.
 _FIRST_RATIO, _LEAST_RATIO, _LEAST_LEVEL = 4.0, 1.02, 1e-6
 # The shares of the gap that a linear solve may leave: as a rule, and at most if its step is to bound anything.
 _ACCURACY, _WORST_ACCURACY = 1e-3, 0.1

@@ -22,6 +22,7 @@ from sandbox_jax.games.tabular import TabularGame
 _SWEEP_WORK, _SWEEP_WORK_PER_PAIR, _FEWEST_SWEEPS, _MOST_SWEEPS = 6_000_000, 15, 50, 2000
 _CURVE_WORK, _FEWEST_CURVE_STEPS, _MOST_CURVE_STEPS = 1e9, 200, 5000
 _DRYING_WORK, _MOST_DRYING_STEPS = 10**9, 10**6
+# Twenty values of λ span the whole range several times over.
 _MOST_RUNGS = 20
 # Iteration that has come this near a root is converging, only slowly.
 _NEAR = 1e-3
@@ -60,19 +61,12 @@ def search(
 ) -> tuple[Problem, Found]:
     """The first attempt whose residual is within `tolerance` and drift within `limit`; or else the nearest."""
     patience, xp = Patience(f"Solving {game.name}"), namespace((game, inverse_temperature))
-    with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
-        entries, size = linear.table_entries(game), 2 * game.num_states
-    curve_steps = min(int(_CURVE_WORK / (size * entries + size**3 / 30)), _MOST_CURVE_STEPS)
-    has_curve = linear.is_small(game) and curve_steps >= _FEWEST_CURVE_STEPS
-    steps = (curve_steps if has_curve else _MOST_RUNGS) if max_steps is None else max_steps
-
+    entries, sweeps, curve_steps = _budgets(game)
+    has_curve = curve_steps > 0
+    steps = (curve_steps or _MOST_RUNGS) if max_steps is None else max_steps
     equations = Equations(game, *_units(game, inverse_temperature))
     first = normalised(xp.asarray(game.initial_distribution, float))
     opening = newton.response_to(Problem(equations, first), first)
-    # The more states, the more sweeps one of Newton's steps is worth.
-    sweeps = min(
-        max((_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries, _FEWEST_SWEEPS), _MOST_SWEEPS
-    )
     origin, near_origin = first, opening
     if guess is not None and not linear.is_small(game):
         # From far off, Newton's method is slow on a large game.
@@ -116,6 +110,17 @@ def search(
     none = Found(opening, *map(xp.float64, (xp.inf, 0, newton.LOGARITHMIC)))
     last = repeat(lambda loop: loop.left.any(), try_next, _Standing(attempts.is_wanted, none, travelled, np.False_))
     return Problem(equations, last.travelled), last.best
+
+
+def _budgets(game: TabularGame) -> tuple[int, int, int]:
+    """The entries of a game's tables, its sweeps of iteration, and its steps along the curve; 0 if too few."""
+    with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
+        entries, size = linear.table_entries(game), 2 * game.num_states
+    # The more states, the more sweeps one of Newton's steps is worth.
+    sweeps = (_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries
+    curve_steps = min(int(_CURVE_WORK / (size * entries + size**3 / 30)), _MOST_CURVE_STEPS)
+    has_curve = linear.is_small(game) and curve_steps >= _FEWEST_CURVE_STEPS
+    return entries, min(max(sweeps, _FEWEST_SWEEPS), _MOST_SWEEPS), curve_steps * has_curve
 
 
 def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, has_curve: bool) -> list[_Attempt]:

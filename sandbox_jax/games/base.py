@@ -26,6 +26,7 @@ Params = Mapping[str, Any]
 SMALLEST_MASS = 1e-12
 # A path holds the kernel, its thresholds, the counts of an episode and of the output, and XLA's copies.
 _BYTES_PER_MOVE = 48
+# Faults show most near the corners. The bound keeps a large game's checks in proportion to its tables.
 _MOST_CORNERS = 32
 _MASS_OFF_CORNER = 1e-4
 

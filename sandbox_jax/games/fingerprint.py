@@ -13,6 +13,7 @@ from sandbox_jax.games.base import Game
 from sandbox_jax.games.simulated import SimulatedGame, some_key
 from sandbox_jax.games.tabular import TabularGame
 
+# Stored answers come from these steps, so the number is part of the format.
 _TRIAL_STEPS = 101
 
 

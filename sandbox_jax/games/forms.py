@@ -60,7 +60,7 @@ def at_successors(matrices: list[Any], successors: Any) -> np.ndarray:
 
 
 def order_hint(shape: tuple[int, ...], wanted: tuple[int, ...], rows: np.ndarray | None) -> str:
-    """How to turn a transition table whose axes are in another order; empty if no turn would mend it."""
+    """How to turn a transition table whose axes are in another order; empty if no turn would fit."""
     for turn in (*_TOOLS, *itertools.permutations(range(3))):
         if len(shape) != 3 or tuple(shape[axis] for axis in turn) != wanted or turn == (0, 1, 2):
             continue

@@ -21,11 +21,15 @@ from sandbox_jax.population.playing import checked_policy
 from sandbox_jax.sampling import inversion, noise
 from sandbox_jax.sampling.backends import sampler_of
 
+# Each costs a set of pilot games.
 MOST_ENUMERATED = 64
+# What comes later adds less to a return than any interval's width.
 _DISCOUNT_AT_HORIZON = 1e-4
 # By default the trials take about this many steps of single agents.
 _DEFAULT_STEPS, _FEWEST_TRIALS, _MOST_TRIALS = 20_000_000, 32, 20_000
+# The pilots only choose the deviation, which takes fewer games than measuring it.
 _PILOT_SHARE = 1 / 4
+# Games are batched until they fill a core's cache.
 _NUMBERS_AT_ONCE = 2**16
 # Probes from states that the agents are not in count only where they never are.
 _STRANGER_WEIGHT = 1e-6

@@ -18,6 +18,7 @@ from sandbox_jax.sampling import inversion, noise
 from sandbox_jax.sampling.backends import sampler_of
 
 _DEFAULT_RECORDS = 200
+# The agents' exploitabilities are batched up to this many table entries, which bounds the memory.
 _NUMBERS_AT_ONCE = 2**20
 
 

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from sandbox_jax.report.plots import plot_band
 from sandbox_jax.report.settings import spread
 
+# Past this many bars, or cells with a number, the labels run together.
 _MOST_BARS = 30
 # A second coordinate with this few values gets a curve for each, not a map.
 _MOST_LEVELS = 2

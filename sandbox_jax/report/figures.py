@@ -21,6 +21,7 @@ from sandbox_jax.report.settings import best_settings, label, one_setting, sprea
 from sandbox_jax.storage import files
 from sandbox_jax.storage.store import FIGURE_PATTERNS
 
+# Each setting's figures take about a second.
 _MOST_SETTINGS_DRAWN = 6
 # The paper's Figure 2 has 625 lines in a panel. Many more only make a blot.
 _MOST_ENTRIES = 700

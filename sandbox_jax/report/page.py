@@ -21,6 +21,7 @@ from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage import files, store
 from sandbox_jax.storage.results import unlike_versions
 
+# These keep the page readable, and to about a megabyte.
 _MOST_ROWS, _MOST_RANKED_IN_FIGURE, _MOST_MAPS, _MOST_SEEDS = 1000, 15, 6, 12
 # A spreadsheet runs a cell that begins with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -25,7 +25,9 @@ from sandbox_jax.report.settings import (
 )
 from sandbox_jax.storage.outline import RANKING_COLUMNS
 
+# Past these, labels overlap.
 _MOST_TICKS, _MOST_LABELLED_CELLS, _LONGEST_LABEL = 12, 64, 70
+# The floor of a logarithmic axis; and the distance that is only float32's rounding.
 _SMALLEST, _ROUNDING = 1e-9, 1e-6
 # A legend of more characters would cover the curves.
 _MOST_LEGEND_INSIDE = 80

@@ -82,5 +82,5 @@ def _lines(folder: Path) -> set[bytes]:
 def _failed(path: Path, error: OSError) -> OSError:
     return OSError(
         f"Cannot write '{path}': {error.strerror}. What was saved before is whole: "
-        "once that is mended, run the same command again."
+        "once that is put right, run the same command again."
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -48,19 +47,3 @@ class Rows:
         if about["format_version"] == 1:
             arrays |= dict.fromkeys(VERSIONS, np.ones(len(about["runs"])))
         return cls(**about | {"runs": [tuple(run) for run in about["runs"]]}, arrays=arrays)
-
-
-class Checkpoints:
-    """The latest saved state of each run, whatever batch it was in."""
-
-    def __init__(self, saved: Iterable[Rows] = ()) -> None:
-        found = [(rows, row) for rows in saved for row in range(len(rows.runs))]
-        found.sort(key=lambda place: place[0].arrays["episodes_done"][place[1]])
-        self._latest = {rows.runs[row]: (rows, row) for rows, row in found}
-
-    def of(self, runs: list[RunName]) -> list[Rows]:
-        """The states of those of the runs that have one, file by file, since files may differ in format."""
-        files: dict[int, tuple[Rows, list[int]]] = {}
-        for rows, row in filter(None, map(self._latest.get, runs)):
-            files.setdefault(id(rows), (rows, []))[1].append(row)
-        return [rows.only(chosen) for rows, chosen in files.values()]

@@ -12,8 +12,9 @@ from sandbox_jax.core.limits import core_count
 from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
+from sandbox_jax.storage.checkpoints import Checkpoints
 from sandbox_jax.storage.outline import as_text
-from sandbox_jax.storage.rows import Checkpoints, RunName
+from sandbox_jax.storage.rows import RunName
 from sandbox_jax.sweeps.grid import Setting
 from sandbox_jax.sweeps.program import Batch, Program
 

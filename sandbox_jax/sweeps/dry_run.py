@@ -11,15 +11,16 @@ from rich.filesize import decimal
 
 from sandbox_jax.run.history import Record
 from sandbox_jax.storage import store
+from sandbox_jax.storage.checkpoints import Checkpoints
 from sandbox_jax.storage.files import PathLike
 from sandbox_jax.storage.outline import sizes_in_bytes
-from sandbox_jax.storage.rows import Checkpoints
 from sandbox_jax.sweeps import saving
 from sandbox_jax.sweeps.batches import Group
 from sandbox_jax.sweeps.grid import Games, GridLike, Learners, make_grid
 from sandbox_jax.sweeps.run import CheckedSweep
 from sandbox_jax.sweeps.workers import Workers
 
+# Enough for the pace of the first episodes to settle.
 _TRIAL_SECONDS, _TRIAL_TURNS = 1.5, 3
 
 

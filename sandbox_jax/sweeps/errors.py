@@ -16,6 +16,7 @@ from sandbox_jax.games.tabular import TabularGame
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05
+# A setting's seeds run together, so only the settings in flight are asked for again.
 _MOST_REMEMBERED = 256
 # An answer that may be further off than this is too rough to measure a good run by.
 _ROUGH = 2e-4

@@ -20,6 +20,7 @@ from sandbox_jax.learners import Learner
 from sandbox_jax.run import driver
 from sandbox_jax.storage.outline import LEARNER, SETTING, Axes, as_text, combinations
 
+# Each setting is checked in Python, so a mistyped grid must be refused before that.
 MOST_RUNS = 1_000_000
 
 Games = Game | Callable[..., Game]

@@ -24,6 +24,7 @@ from sandbox_jax.sampling.paths import Path
 from sandbox_jax.storage.outline import LEARNER, as_text, combinations
 from sandbox_jax.sweeps.grid import Grid, layout_of
 
+# Stored configs hold a schedule's values at these counts, so they are part of the format.
 _SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
 
 

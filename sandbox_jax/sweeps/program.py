@@ -17,7 +17,7 @@ from sandbox_jax.core.operators import in_working_precision
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
-from sandbox_jax.storage import migrations, schema
+from sandbox_jax.storage import checkpoints
 from sandbox_jax.storage.rows import VERSIONS, Rows, RunName
 from sandbox_jax.sweeps import variables
 from sandbox_jax.sweeps.errors import Equilibria
@@ -110,10 +110,8 @@ class Program:
         """A paused batch's states as plain arrays."""
         if batch.states is None:
             return batch.parked[0]
-        names, count = schema.stored_names(self.learner, batch.states), len(batch.runs)
-        leaves = zip(names, jax.tree.leaves(batch.states), strict=True)
-        arrays = {name: np.array(leaf)[:count] for name, leaf in leaves if name is not None}
-        return Rows(batch.runs, arrays | self._versions(batch) | {"clock": np.tile(batch.clock, (count, 1))})
+        beside = self._versions(batch) | {"clock": np.tile(batch.clock, (len(batch.runs), 1))}
+        return checkpoints.stored(self.learner, batch.runs, batch.states, beside)
 
     def work(self, batch: Batch, seconds: float, device: jax.Device | None) -> Batch:
         """Take a batch on for about that long, but at least one episode; and measure its runs if they end."""
@@ -150,26 +148,15 @@ class Program:
 
     def _resume(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
         batch.states = self._started(batch, numbers)
-        batch.clock = np.zeros(1 + batch.states.history.episode.shape[1])
+        clocks = np.zeros((len(batch.seeds), 1 + batch.states.history.episode.shape[1]))
         batch.first_versions = np.full(len(batch.seeds), self.learner.version)
-        if not batch.parked:
-            return
-        leaves, structure = jax.tree.flatten(jax.tree.map(np.array, batch.states))
-        wanted = dict(zip(schema.stored_names(self.learner, batch.states), leaves, strict=True))
-        wanted[VERSIONS[0]] = batch.first_versions
-        lanes = {run: lane for lane, run in enumerate(batch.runs)}
-        for saved in batch.parked:
-            own = [lanes[run] for run in saved.runs]
-            arrays = migrations.upgraded(saved, self.learner, lambda run: self._setting(batch, lanes[run])[1]).arrays
-            for name, leaf in wanted.items():
-                if name is not None:
-                    leaf[own] = _fitting(name, arrays, leaf)
-                    leaf[len(batch.runs) :] = leaf[len(batch.runs) - 1]
-        batch.states, batch.clock = (
-            jax.tree.unflatten(structure, map(jax.numpy.array, leaves)),
-            arrays["clock"][0].copy(),
-        )
-        batch.parked, batch.done = [], int(wanted["episodes_done"].min())
+        if batch.parked:
+            beside = {VERSIONS[0]: batch.first_versions, "clock": clocks}
+            batch.states = checkpoints.restored(
+                self.learner, batch.runs, batch.states, beside, batch.parked, lambda lane: self._setting(batch, lane)[1]
+            )
+        batch.clock, batch.parked = clocks[clocks[:, 0].argmax()], []
+        batch.done = int(np.min(np.asarray(batch.states.episodes_done)))
 
     def _call(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
         # At most doubling times the early episodes too, which need not cost what later ones do.
@@ -212,15 +199,6 @@ class Program:
             backends=[batch.states.backend.name],
             devices=[device.device_kind],
         )
-
-
-def _fitting(name: str, arrays: dict[str, np.ndarray], leaf: np.ndarray) -> np.ndarray:
-    if name not in arrays or arrays[name].shape[1:] != leaf.shape[1:]:
-        raise ValueError(
-            f"A checkpoint has no {name} of shape {leaf.shape[1:]}: the learner's state has changed since it was "
-            "saved. Delete the folder's checkpoints to begin those runs again."
-        )
-    return arrays[name]
 
 
 def _joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:

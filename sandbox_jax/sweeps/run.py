@@ -17,9 +17,10 @@ from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import BACKENDS, choose_backend
 from sandbox_jax.storage import files, netcdf, store
+from sandbox_jax.storage.checkpoints import Checkpoints
 from sandbox_jax.storage.outline import LEARNER, sizes_in_bytes
 from sandbox_jax.storage.results import Results
-from sandbox_jax.storage.rows import FORMAT_VERSION, Checkpoints
+from sandbox_jax.storage.rows import FORMAT_VERSION
 from sandbox_jax.sweeps import identity, saving, variables
 from sandbox_jax.sweeps.batches import Group
 from sandbox_jax.sweeps.grid import Games, Grid, GridLike, Learners, make_grid

@@ -14,8 +14,9 @@ import xarray as xr
 
 from sandbox_jax.run.history import Record
 from sandbox_jax.storage import files, store
+from sandbox_jax.storage.checkpoints import Checkpoints
 from sandbox_jax.storage.results import Results
-from sandbox_jax.storage.rows import FORMAT_VERSION, VERSIONS, Checkpoints, Rows, RunName
+from sandbox_jax.storage.rows import FORMAT_VERSION, VERSIONS, Rows, RunName
 from sandbox_jax.sweeps import identity
 from sandbox_jax.sweeps.batches import Group
 from sandbox_jax.sweeps.program import Batch, Program

@@ -13,6 +13,7 @@ from sandbox_jax.population import learn_together, nash_gap, play
 from sandbox_jax.report import plot_together
 
 _CROWDS, _RIVAL_COUNTS = (100, 1000, 10_000, 100_000), (2, 5, 20, 100, 1000, 10_000)
+# The population is within its noise of μ after the settling steps.
 _REPEATS, _STEPS, _SETTLING_STEPS = 8, 250, 50
 _NEAR_NASH = 1000
 # ε has reached its limit if its interval comes this near.

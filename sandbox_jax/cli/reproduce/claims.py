@@ -10,6 +10,7 @@ from sandbox_jax.cli.reproduce.lab import draw_band
 HOLDS, HOLDS_WITH_ROOM, FAILS = "holds", "holds with room to spare", "does not hold here"
 # A slope may miss its bound by the first, since bounds hide logarithms; and must beat it by the second to have room.
 _SLACK, _ROOM = 0.05, 0.1
+# Enough to fix a slope's interval to two decimals.
 _RESAMPLES = 2000
 
 

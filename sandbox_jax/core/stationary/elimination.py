@@ -13,6 +13,7 @@ from sandbox_jax.core import limits
 
 # Past this share of entries, products of dense blocks are the faster.
 _DENSE_SHARE = 0.06
+# States eliminated one by one in Python, before a product of matrices updates the rest.
 _BLOCK = 48
 # States are taken together if they have up to this many times the neighbours of a state near the fewest.
 _DEGREE_SLACK = 2

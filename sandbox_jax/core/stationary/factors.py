@@ -16,6 +16,7 @@ from sandbox_jax.core.stationary.law import longest_stay
 
 # Up to this many states, factoring is quick even if it fills the whole matrix in.
 _MOST_FILLED_STATES = 1000
+# A chain that needs more iterations than this mixes too slowly for their error to be bounded.
 _MOST_ITERATIONS, _ITERATION_ACCURACY = 80, 1e-14
 # What a quicker method may have lost, relative to each entry for LU, and to the largest for BiCGStab.
 _MOST_LOSS = 1e-10
@@ -90,7 +91,7 @@ def factors_of(moves: sparse.csr_array, last: np.ndarray) -> Factors:
 
 def _iterated(matrix: sparse.csr_array, right: np.ndarray) -> np.ndarray:
     x = np.zeros(len(right))
-    # A second pass mends what the recurrence has lost to rounding, or a breakdown.
+    # A second pass corrects what the recurrence has lost to rounding, or a breakdown.
     for _ in range(2):
         gap = right - matrix @ x
         if (scale := np.abs(gap).max()) > _ITERATION_ACCURACY * np.abs(x).max():

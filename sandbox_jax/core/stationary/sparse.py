@@ -19,7 +19,9 @@ from sandbox_jax.core.stationary.law import longest_stay
 
 # A solve whose right side has both signs errs by about 10⁻¹⁶ of the steps that it takes to reach a root.
 _LONG_STEPS, _STIFF_STEPS, _HOPELESS_STEPS = 1e9, 1e12, 1e14
+# A poor guess at the fullest states costs only a second factoring.
 _GUESSING_STEPS = 20
+# Factors are large, and Newton's method goes back at most one point.
 _REMEMBERED_CHAINS = 2
 # JAX calls back from any of its threads, and SciPy's LU leaks its memory unless the thread that made it frees it.
 _worker = ThreadPoolExecutor(1, "sandbox_jax-chains")

@@ -21,6 +21,7 @@ from sandbox_jax.core.disk import sync_folder
 
 SOURCES = Path(__file__).parent
 _HANDLER = SOURCES / "handler.cc"
+# A build takes seconds, so only a compiler that hangs meets this.
 _SECONDS_TO_COMPILE = 600
 _THIS_CPU = "-march=native"
 

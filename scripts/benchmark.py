@@ -3,8 +3,6 @@
     python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents] [solving] [startup]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
-import subprocess
-from collections.abc import Sequence
 from one run only.
 """
 
@@ -14,10 +12,11 @@ import multiprocessing
 import os
 import platform
 import resource
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple

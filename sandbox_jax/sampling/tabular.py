@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax.core.operators import as_float, row_sums
+from sandbox_jax.core.operators import as_float
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling import inversion, lanes, loops, noise
@@ -33,7 +33,7 @@ class TabularSampler(Sampler):
         tables, before = self._tables(block.mean_field), evidence.tally
         block = block._replace(policy=inversion.thresholds(block.policy))
         path, evidence = self._count(tables, path, stop, block, evidence, observe, chunk)
-        visits = row_sums(evidence.tally.moves).astype(jnp.int32)
+        visits = evidence.tally.moves.sum(-1, dtype=jnp.int32)
         earned = jnp.where(visits > before.visits, as_float(visits - before.visits) * tables.rewards, 0)
         return path, evidence._replace(tally=Tally(evidence.tally.moves, visits, before.reward_sums + earned))
 

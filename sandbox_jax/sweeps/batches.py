@@ -23,7 +23,7 @@ from sandbox_jax.sweeps.program import Batch, Program
 _PATHS_PER_CORE, _SIMULATED_PATHS_PER_CORE = 8, 32
 _PATHS_PER_DEVICE = 65_536
 # A verdict takes about S² (S + A) operations. Unoptimised code does this many in a small part of the time it saves.
-_BRIEF = 10_000_000
+_BRIEF = 4_000_000
 
 
 class Machine(NamedTuple):

@@ -22,8 +22,9 @@ from sandbox_jax.sweeps.program import Batch, Program
 # Other devices take as many as fit.
 _PATHS_PER_CORE, _SIMULATED_PATHS_PER_CORE = 8, 32
 _PATHS_PER_DEVICE = 65_536
-# A verdict takes about S² (S + A) operations. Unoptimised code does this many in a small part of the time it saves.
-_BRIEF = 4_000_000
+# Unoptimised, a verdict takes longer by the time of about 2 S² (S + A) steps, and compiles 2 s sooner. That pays
+# up to a hundredth of the run's own steps, and where run and verdict are both too short to be noticed.
+_BRIEF_SHARE, _BRIEF_STEPS = 0.01, 100_000
 
 
 class Machine(NamedTuple):
@@ -58,8 +59,9 @@ class Group:
         self.steps_per_run = learner.episodes * learner.episode_length
         columns = zip(*map(_leaves, settings), strict=True)
         is_swept = [_differ(column) for column in columns]
-        work = len(settings) * len(seeds) * game.num_states**2 * (game.num_states + game.num_actions)
-        self.program = Program(game, learner, is_swept, record, backend, jax.enable_x64.value, errors, work < _BRIEF)
+        extra = 2 * game.num_states**2 * (game.num_states + game.num_actions)
+        is_brief = extra < _BRIEF_SHARE * self.steps_per_run or max(extra, self.steps_per_run) < _BRIEF_STEPS
+        self.program = Program(game, learner, is_swept, record, backend, jax.enable_x64.value, errors, is_brief)
 
     def batch_size(self, machine: Machine, asked: int | None) -> int:
         """It depends on all the runs, not on those that are left, so a resumed sweep makes the same batches."""

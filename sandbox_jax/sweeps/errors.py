@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -38,18 +39,24 @@ class Equilibria:
                 self._solved[key] = _solved(game, inverse_temperature)
             return self._solved[key]
 
-    def errors(self, key: Hashable, game: TabularGame, inverse_temperature: Any, run: dict[str, Any]) -> dict[str, Any]:
-        """One run's errors against the nearest equilibrium found; NaN if none is."""
+    def nearest(
+        self, key: Hashable, game: TabularGame, inverse_temperature: Any, mean_field: np.ndarray, converged: bool
+    ) -> exact.Equilibrium:
+        """Of the equilibria found, the nearest to a run's mean field [S]."""
         nearest = self.first(key, game, inverse_temperature)
-        distance = np.abs(run["mean_field"] - nearest.mean_field).sum() if nearest.converged else np.inf
-        if run["converged"] and distance > _ELSEWHERE:
-            other = _solved(game, inverse_temperature, run["mean_field"])
-            if other.converged and np.abs(run["mean_field"] - other.mean_field).sum() < distance:
-                nearest = other
-        errors = jax.device_get(_errors(run["mean_field"], run["policy"], run["history_mean_field"], nearest))
-        if not nearest.converged:
-            errors = {name: np.full_like(value, np.nan) for name, value in errors.items()}
-        return errors | {"exact_residual": nearest.residual}
+        distance = np.abs(mean_field - nearest.mean_field).sum() if nearest.converged else np.inf
+        if converged and distance > _ELSEWHERE:
+            other = _solved(game, inverse_temperature, mean_field)
+            if other.converged and np.abs(mean_field - other.mean_field).sum() < distance:
+                return other
+        return nearest
+
+
+def errors_of(runs: dict[str, Any], equilibria: list[exact.Equilibrium]) -> dict[str, Any]:
+    """The errors of a batch of runs, each against its own equilibrium; NaN where that is not solved."""
+    nearest = jax.tree.map(lambda *leaves: np.stack(leaves), *equilibria)
+    errors = _errors(runs["mean_field"], runs["policy"], runs["history_mean_field"], nearest)
+    return jax.device_get(errors) | {"exact_residual": nearest.residual}
 
 
 def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
@@ -66,8 +73,9 @@ def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> e
 
 
 @jax.jit
+@jax.vmap
 def _errors(mean_field: Array, policy: Array, history: Array, nearest: exact.Equilibrium) -> dict[str, Array]:
-    return {
+    errors = {
         "exact_mean_field": nearest.mean_field,
         "exact_policy": nearest.policy,
         "mean_field_error": exact.mean_field_error(mean_field, nearest.mean_field),
@@ -75,3 +83,4 @@ def _errors(mean_field: Array, policy: Array, history: Array, nearest: exact.Equ
         "weighted_policy_error": exact.weighted_policy_error(policy, nearest.policy, nearest.mean_field),
         "history_mean_field_error": exact.mean_field_error(history, nearest.mean_field[None, :]),
     }
+    return {name: jnp.where(nearest.converged, value, jnp.nan) for name, value in errors.items()}

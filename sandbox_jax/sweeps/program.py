@@ -20,7 +20,7 @@ from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
 from sandbox_jax.storage import checkpoints
 from sandbox_jax.storage.rows import VERSIONS, Rows, RunName
 from sandbox_jax.sweeps import variables
-from sandbox_jax.sweeps.errors import Equilibria
+from sandbox_jax.sweeps.errors import Equilibria, errors_of
 
 # A call of the compiled loop cannot be interrupted, so each is kept about this short.
 _CALL_SECONDS = 0.25
@@ -65,7 +65,7 @@ class Program:
         game: The first setting's, which gives the structure and the shared leaves; like `learner`.
         is_swept: For each leaf of (game, learner).
         backend: What the user asked for. Each machine settles it for itself.
-        is_brief: Whether all the runs' verdicts together are so little work that optimising their code would not pay.
+        is_brief: Whether a run's verdict is so little work that optimising its code would not pay.
     """
 
     game: Any
@@ -185,12 +185,9 @@ class Program:
         runs, exploitability = jax.device_get(self._concluded(numbers, batch.states))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:])
         if self.with_errors:
-            errors = [
-                self._equilibria.errors(*self._setting(batch, lane), {name: arrays[name][lane] for name in arrays})
-                for lane in range(len(batch.runs))
-            ]
-            arrays |= {name: np.stack([each[name] for each in errors]) for name in errors[0]}
-            arrays["exploitability"] = exploitability
+            lanes = enumerate(zip(runs.mean_field, runs.converged, strict=True))
+            nearest = [self._equilibria.nearest(*self._setting(batch, lane), *run) for lane, run in lanes]
+            arrays |= errors_of(arrays, nearest) | {"exploitability": exploitability}
         (device,) = batch.states.key.devices()
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
         return Rows(

@@ -64,13 +64,15 @@ struct Tables {
 
   // Counts a move, and returns the state that it leads to.
   INLINE uint32_t arrive(size_t pair, size_t move) const {
+    // The read comes first. After the count's write it would stall, if the two tables lay a multiple of 4 KiB apart.
+    const uint32_t state = DENSE ? uint32_t(move - pair * SLOTS) : in_range(arrivals[move]);
 #ifdef __CUDA_ARCH__
     // No other thread has these counts, but an atomic sum does not wait for memory.
     atomicAdd(counts + move, 1u);
 #else
     ++counts[move];
 #endif
-    return DENSE ? uint32_t(move - pair * SLOTS) : in_range(arrivals[move]);
+    return state;
   }
 
   INLINE void learn(size_t pair, size_t next_state, Real step_size, Real discount) const {

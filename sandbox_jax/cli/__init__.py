@@ -15,6 +15,8 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 def main() -> None:
     """Set up the process, which the library itself must never do, and run the command."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Processes that this one starts must not take a user's signal.py or queue.py for Python's own.
+    os.environ["PYTHONSAFEPATH"] = "1"
     from sandbox_jax.cli.commands import app
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

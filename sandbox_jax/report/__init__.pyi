@@ -8,7 +8,7 @@ from .figures import (
 from .page import write_report
 from .plots import plot_error, plot_heat_map, plot_ranking
 from .population import plot_together, together_figure
-from .ranking import ranking, runs_table
+from .rankings import ranking, runs_table
 from .table import print_summary
 
 __all__ = [

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure, png_of
-from sandbox_jax.report.ranking import failures, ranking, runs_table
+from sandbox_jax.report.rankings import failures, ranking, runs_table
 from sandbox_jax.report.settings import at_place, label, parameters, score_title, share_text, shown, tidy
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage import files, store

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter
 
 from sandbox_jax.core import messages
-from sandbox_jax.report.ranking import ranking
+from sandbox_jax.report.rankings import ranking
 from sandbox_jax.report.settings import (
     at_place,
     best_settings,

@@ -31,7 +31,8 @@ def painters() -> Iterator[Callable[..., Iterator[Any]]]:
             pool.submit(int)
         yield functools.partial(_shared_map, pool)
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        # Without waiting, Python 3.11 may write to the pool's closed pipe as it exits.
+        pool.shutdown(cancel_futures=True)
 
 
 def _shared_map(pool: ProcessPoolExecutor, function: Callable[..., Any], *columns: Any) -> Iterator[Any]:

@@ -93,7 +93,7 @@ def _learn_together(
 ) -> Together:
     game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
     sampler, everyone = sampler_of(game), jnp.arange(agents, dtype=jnp.int32)
-    uniform, step_size = normalised(as_float(game.allowed)), schedules.schedule(q_step, 0.0, lag=1)
+    uniform, step_size = sampler.shape.uniform_policy(), schedules.schedule(q_step, 0.0, lag=1)
 
     def step(time: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         states, q_values, own_rows, distributions, rewards = carry

@@ -185,8 +185,12 @@ class Program:
         runs, exploitability = jax.device_get(self._concluded(numbers, batch.states))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:])
         if self.with_errors:
-            lanes = enumerate(zip(runs.mean_field, runs.converged, strict=True))
-            nearest = [self._equilibria.nearest(*self._setting(batch, lane), *run) for lane, run in lanes]
+            nearest = [
+                self._equilibria.nearest(*self._setting(batch, lane), runs.mean_field[lane], runs.converged[lane])
+                for lane in range(len(batch.runs))
+            ]
+            # The lanes that repeat the last run are not solved for again.
+            nearest += nearest[-1:] * (len(batch.seeds) - len(nearest))
             arrays |= errors_of(arrays, nearest) | {"exploitability": exploitability}
         (device,) = batch.states.key.devices()
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}

@@ -1,17 +1,20 @@
-"""The whole GPU check, in under 8 minutes and with no network. It needs nvcc and pytest.
+"""The whole GPU check, in under 8 minutes and with no network. It needs the cuda extra and pytest.
 
     python scripts/gpu_check.py
 
-It runs the kernel's tests on the GPU, compares whole runs of kernel and scan, and times both from 1 to 65,536 paths.
-`--rehearse` runs a small version on whatever device there is, to try the script itself.
+It checks answers and resuming on the card, and then times `sweep`, and `learn` under `vmap`, from 1 to 65,536 paths,
+beside the CPU's kernel and the plain scan. `--rehearse` runs a small version on whatever device there is.
 """
 
 import argparse
-import functools
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +25,97 @@ import jax
 import numpy as np
 
 import sandbox_jax as sj
+from sandbox_jax.core.limits import core_count
+from sandbox_jax.sweeps import saving
 
 ROOT = Path(__file__).parent.parent
-GAME, PAPER = sj.games.congestion_grid(), sj.Sandbox()
+GAME, PAPER, PLANNER = sj.games.congestion_grid(), sj.Sandbox(), sj.PlanningSandbox()
 # On a GPU the scan launches kernels at every step, so it is timed on a short episode.
-TIMED = {"native": PAPER.replace(episodes=3), "scan": PAPER.replace(episodes=1, episode_length=5000)}
+BRIEF = PAPER.replace(episodes=1, episode_length=5000)
+# The most seconds for a warm sweep of the paper's experiment on an H100, by its runs.
+TARGETS = {4096: 4, 65_536: 20}
+MOST_ERROR = {PAPER.name: 0.01, PLANNER.name: 0.002}
+MOST_SECONDS = 470
+
+Check = tuple[str, bool]
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def runs(learner: sj.Learner, seeds: jax.Array, backend: str) -> tuple[jax.Array, jax.Array]:
-    batch = jax.vmap(lambda seed: sj.learn(GAME, learner, jax.random.key(seed), backend=backend))(seeds)
-    return batch.mean_field, batch.converged
-
-
-def timed(learner: sj.Learner, paths: int, backend: str) -> tuple[float, Any]:
-    """Steps a second once compiled, and the runs."""
-    seeds = np.arange(paths, dtype=np.int32)
-    program = runs.lower(learner, seeds, backend).compile()
+def swept(learner: sj.Learner, paths: int, backend: str) -> tuple[float, Any]:
+    """The seconds of a warm sweep, and its results."""
+    sj.sweep(GAME, learner, paths, backend=backend)
     began = time.perf_counter()
-    outcome = jax.block_until_ready(program(learner, seeds))
-    return paths * learner.episodes * learner.episode_length / (time.perf_counter() - began), outcome
+    results = sj.sweep(GAME, learner, paths, backend=backend)
+    return time.perf_counter() - began, results
+
+
+def learned(learner: sj.Learner, paths: int, backend: str, options: dict[str, Any] | None = None) -> tuple[float, Any]:
+    """The seconds of `learn` in a caller's `jit` and `vmap` once compiled, and the mean fields."""
+    batch = jax.vmap(lambda seed: sj.learn(GAME, learner, jax.random.key(seed), backend=backend).mean_field)
+    program = jax.jit(batch, compiler_options=options).lower(seeds := np.arange(paths, dtype=np.int32)).compile()
+    began = time.perf_counter()
+    mean_fields = jax.block_until_ready(program(seeds))
+    return time.perf_counter() - began, np.asarray(mean_fields)
+
+
+def agreement() -> Iterator[Check]:
+    for learner in (each.replace(episodes=4, episode_length=500) for each in (PAPER, PLANNER)):
+        on_card = learned(learner, 67, "native", sj.GPU_OPTIONS)[1]
+        with jax.default_device(jax.devices("cpu")[0]):
+            on_cpu = learned(learner, 67, "scan")[1]
+        # Rounding may tip a draw in a rare run, which then goes its own way.
+        agree = np.mean(np.abs(on_card - on_cpu).sum(-1) < 1e-4)
+        yield f"{learner.name}: the card's kernel and the CPU's scan agree in {agree:.0%} of runs", agree > 0.9
+
+
+def resuming(paths: int) -> Iterator[Check]:
+    """A copy of the folder as it stood at its first checkpoint must end as the sweep itself does."""
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, paused, note = Path(scratch, "whole"), Path(scratch, "paused"), saving.Saver.note
+
+        def copying(saver: saving.Saver, program: Any, batch: Any) -> None:
+            note(saver, program, batch)
+            if batch.outcome is None and not paused.exists():
+                saver.keep(program, batch)
+                shutil.copytree(whole, paused)
+
+        saving.Saver.note = copying
+        first = sj.sweep(GAME, PLANNER, paths, out=whole, backend="native")
+        saving.Saver.note = note
+        is_same = paused.exists() and sj.sweep(GAME, PLANNER, paths, out=paused, backend="native").equals(first)
+    yield f"{PLANNER.name}: a resumed sweep is the same bit for bit", is_same
+    yield right(PLANNER, first, first.attrs["learn_seconds"])
+
+
+def right(learner: sj.Learner, results: Any, seconds: float) -> Check:
+    error, paths = float(results["mean_field_error"].median()), results.sizes["seed"]
+    line = f"{learner.name}: {paths:,} runs of the paper's experiment in {seconds:.1f} s, median error {error:.4f}"
+    return line, error <= MOST_ERROR[learner.name] and float(results["converged"].mean()) > 0.95
+
+
+def speeds(counts: list[int], is_h100: bool) -> Iterator[Check]:
+    def rate(learner: sj.Learner, paths: int, seconds: float) -> str:
+        return f"{paths * learner.episodes * learner.episode_length / seconds / 1e6:14,.1f}"
+
+    print(f"Million steps a second, once compiled. The CPU has {core_count()} cores.")
+    print(f"{'paths':>8}{'sweep, card':>14}{'vmap, card':>14}{'scan, card':>14}{'sweep, CPU':>14}  auto takes")
+    for paths in counts:
+        seconds, results = swept(PAPER, paths, "native")
+        if paths >= 16:
+            yield right(PAPER, results, seconds)
+        if is_h100 and paths in TARGETS:
+            yield (
+                f"{paths:,} runs took {seconds:.1f} s, against a target of {TARGETS[paths]}",
+                seconds <= TARGETS[paths],
+            )
+        del results
+        # The cores' pace does not change once each has two batches.
+        few = min(paths, 16 * core_count())
+        with jax.default_device(jax.devices("cpu")[0]):
+            on_cpu = rate(PAPER, few, swept(PAPER, few, "native")[0])
+        mapped = rate(PAPER, paths, learned(PAPER, paths, "native", sj.GPU_OPTIONS)[0])
+        scanned = rate(BRIEF, paths, learned(BRIEF, paths, "scan")[0])
+        where = sj.dry_run(GAME, PAPER, paths).placement
+        print(f"{paths:8,}{rate(PAPER, paths, seconds)}{mapped}{scanned}{on_cpu}  {where}", flush=True)
 
 
 def main() -> None:
@@ -51,41 +125,29 @@ def main() -> None:
     if device.platform != "gpu" and not rehearse:
         sys.exit("JAX sees no GPU. Install the cuda extra, or pass --rehearse.")
     print(f"{device.device_kind}, jax {jax.__version__}", flush=True)
+    checks: list[Check] = []
 
+    def end(*last: Check) -> None:
+        print(*(f"{'passed' if fine else 'FAILED'} {line}" for line, fine in (*checks, *last)), sep="\n")
+        print(f"The check took {time.perf_counter() - began:.0f} s.", flush=True)
+        # A call on the card cannot be interrupted.
+        os._exit(not all(fine for _, fine in (*checks, *last)))
+
+    alarm = threading.Timer(MOST_SECONDS, end, [("the rest, for want of time", False)])
+    alarm.daemon = True
+    alarm.start()
+    # What matters most comes first.
+    counts = [16, 1] if rehearse else [4096, 65_536, 256, 16, 1]
+    for part in (agreement(), speeds(counts, "H100" in device.device_kind), resuming(64 if rehearse else 4096)):
+        for check in part:
+            checks.append(check)
     chosen = ["-k", "in_float64"] if rehearse else ["-m", "any_device"]
     tests = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", *chosen, "tests/test_native.py"]
-    passed = {"the kernel's tests": subprocess.run(tests, cwd=ROOT).returncode == 0}
-
-    for learner in (sj.Sandbox(episodes=4, episode_length=500), sj.PlanningSandbox(episodes=4, episode_length=500)):
-        kernel, scan = (runs(learner, np.arange(67), backend)[0] for backend in ("native", "scan"))
-        # Rounding may tip a draw in a rare run, which then goes its own way.
-        agree = np.mean(np.abs(kernel - scan).sum(-1) < 1e-4)
-        passed[f"{learner.name}: kernel and scan agree in {agree:.0%} of runs"] = agree > 0.9
-
-    with jax.default_device(jax.devices("cpu")[0]):
-        one_core = timed(PAPER.replace(episodes=30), 8, "native")[0]
-    print(f"\nMillion steps a second. One core of this machine's CPU does {one_core / 1e6:,.0f} with the kernel.")
-    print(f"{'paths':>8}{'kernel':>12}{'scan':>12}{'ratio':>8}{'CPU cores':>11}")
-    for paths in (1, 16) if rehearse else (1, 16, 256, 4096, 65_536):
-        kernel, scan = (timed(learner, paths, backend)[0] for backend, learner in TIMED.items())
-        print(
-            f"{paths:8,}{kernel / 1e6:12,.1f}{scan / 1e6:12,.2f}{kernel / scan:8,.0f}{kernel / one_core:11.2f}",
-            flush=True,
-        )
-
-    paths, exact = 8 if rehearse else 4096, sj.solve(GAME, PAPER.inverse_temperature).mean_field
-    for learner, limit in ((PAPER, 0.01), (sj.PlanningSandbox(), 0.002)):
-        rate, (mean_fields, converged) = timed(learner, paths, "native")
-        error = float(np.median(sj.exact.mean_field_error(mean_fields, exact)))
-        seconds = paths * learner.episodes * learner.episode_length / rate
-        line = f"{learner.name}: {paths:,} paths of the paper's experiment in {seconds:.1f} s, median error {error:.4f}"
-        passed[line] = error <= limit and converged.mean() > 0.95
-
-    print()
-    for line, fine in passed.items():
-        print("passed" if fine else "FAILED", line)
-    print(f"The check took {time.perf_counter() - began:.0f} s.")
-    sys.exit(not all(passed.values()))
+    try:
+        left = began + MOST_SECONDS - 5 - time.perf_counter()
+        end(("the kernel's tests", subprocess.run(tests, cwd=ROOT, timeout=left).returncode == 0))
+    except subprocess.TimeoutExpired:
+        end(("the kernel's tests, for want of time", False))
 
 
 if __name__ == "__main__":

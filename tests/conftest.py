@@ -55,9 +55,9 @@ def episodes_run(monkeypatch):
     """A list that gets an entry for each episode of each run."""
     seen, call = [], program.Program._call
 
-    def counted(self, batch, numbers):
+    def counted(self, batch, *rest):
         before = batch.done
-        call(self, batch, numbers)
+        call(self, batch, *rest)
         seen.extend(batch.runs * (batch.done - before))
 
     monkeypatch.setattr(program.Program, "_call", counted)

@@ -3,12 +3,10 @@
 On a machine with a GPU, the tests marked `any_device` run the CUDA kernel.
 """
 
-import dataclasses
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,76 +14,24 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from kernels import STEPS, assert_survives_hostile_inputs, assert_walks_like_the_scan, random_game
 
 import sandbox_jax as sj
-from sandbox_jax.core.disk import cache_folder
-from sandbox_jax.core.operators import PowerLaw, as_float
+from sandbox_jax.core import devices
 from sandbox_jax.sampling import backends
-from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend, sampler_of
-from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.backends import choose_backend
 from sandbox_jax.sampling.native import build
-from sandbox_jax.sampling.paths import Path as Place
 
-HERE = Path(__file__).parent
 GRID = sj.games.congestion_grid()
+KERNELS = ("sandbox_jax_kernel", "xla.gpu.ptx")
 SHORT = sj.Sandbox(episodes=3, episode_length=300)
 needs_compiler = pytest.mark.skipif(not shutil.which(build.cpu_toolchain().command[0]), reason="no C++ compiler")
 on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="this is about the CPU's kernel")
 pytestmark = needs_compiler
-STEPS = 333
 
 
-def random_game(states, actions, slots, rng):
-    """A game with a mask and impossible moves, whose kernel depends on μ. It is dense if `slots` is 0."""
-    shape = (states, actions, slots or states)
-    weights = rng.random(shape) * (rng.random(shape) < 0.7) + np.eye(1, shape[2]) * 0.1
-    allowed = (rng.random(shape[:2]) < 0.7) | np.eye(actions, dtype=bool)[rng.integers(actions, size=states)]
-
-    def transition(mean_field, params):
-        rows = params["weights"] ** (1 + mean_field[0])
-        return rows / rows.sum(-1, keepdims=True)
-
-    successors = rng.integers(states, size=shape) if slots else None
-    rewards = rng.normal(size=shape[:2])
-    return sj.tabular_game(
-        transition, rewards, discount=0.9, params={"weights": weights}, successors=successors, allowed=allowed
-    )
-
-
-def assert_walks_like_the_scan(game, backend, lanes, first_step, rng):
-    policies = rng.dirichlet(np.ones(game.num_actions), (lanes, game.num_states)) * game.allowed
-    inputs = (
-        rng.integers(2**32, size=(lanes, 2), dtype=np.uint32),
-        rng.integers(game.num_states, size=lanes, dtype=np.int32),
-        as_float(policies / policies.sum(-1, keepdims=True)),
-        as_float(rng.dirichlet(np.ones(game.num_states), lanes)),
-        as_float(rng.uniform(0, 1, lanes)),
-    )
-
-    def walked(backend, key, state, policy, mean_field, decay):
-        environment = Environment(sampler_of(game, backend))
-        path = Place(key, jnp.int32(7), jnp.int32(first_step), state)
-        common = (path, jnp.int32(first_step + STEPS), policy, mean_field, environment.empty_tally())
-
-        def record(trail, samples):
-            places = jnp.where(samples.real(), samples.steps - first_step - 1, STEPS)
-            return trail.at[places].set(jnp.stack(samples.transitions, 1), mode="drop")
-
-        q_values = jnp.where(environment.allowed, as_float(0), -jnp.inf)
-        return (
-            environment.walk(*common),
-            environment.walk(*common, record, as_float(jnp.zeros((STEPS, 4))), 200),
-            environment.walk_q_learning(*common, q_values, PowerLaw(3.0, decay)),
-        )
-
-    both = jax.jit(jax.vmap(lambda *one: (walked(SCAN, *one), walked(backend, *one))))(*inputs)
-    assert (both[1][0][1].moves.sum((1, 2, 3)) == STEPS).all()
-    for scanned, compiled in zip(*map(jax.tree.leaves, both), strict=True):
-        if jnp.issubdtype(scanned.dtype, jnp.integer):
-            np.testing.assert_array_equal(compiled, scanned)
-        else:
-            rounding = 100 * jnp.finfo(scanned.dtype).eps
-            np.testing.assert_allclose(compiled, scanned, rtol=rounding, atol=rounding)
+def kernel_here(game):
+    return choose_backend("native", game, devices.card_of(devices.default_device()))
 
 
 @pytest.mark.slow
@@ -98,12 +44,12 @@ def assert_walks_like_the_scan(game, backend, lanes, first_step, rng):
 def test_kernel_and_scan_take_the_same_steps(states, actions, slots, lanes, first_step):
     rng = np.random.default_rng(first_step)
     game = random_game(states, actions, slots, rng)
-    assert_walks_like_the_scan(game, choose_backend("native", game), lanes, first_step, rng)
+    assert_walks_like_the_scan(game, kernel_here(game), lanes, first_step, rng)
 
 
 @pytest.mark.any_device
 def test_and_in_float64(float64):
-    assert_walks_like_the_scan(GRID, choose_backend("native", GRID), 3, 20_000, np.random.default_rng(0))
+    assert_walks_like_the_scan(GRID, kernel_here(GRID), 3, 20_000, np.random.default_rng(0))
 
 
 @pytest.mark.slow
@@ -117,7 +63,9 @@ def test_a_callers_nested_vmap_makes_one_call_and_agrees_with_the_scan(learner):
         batch = jax.jit(jax.vmap(jax.vmap(one, (0, None)), (None, 0)))
         lowered = batch.lower(jnp.arange(3), jostles := jnp.array([0.1, 0.3]))
         calls = [
-            line for line in lowered.as_text().splitlines() if "custom_call" in line and "sandbox_jax_kernel" in line
+            line
+            for line in lowered.as_text().splitlines()
+            if "custom_call" in line and any(name in line for name in KERNELS)
         ]
         return calls, lowered.compile()(jnp.arange(3), jostles)
 
@@ -132,36 +80,9 @@ def test_a_callers_nested_vmap_makes_one_call_and_agrees_with_the_scan(learner):
 
 @pytest.mark.slow
 @on_cpu
-@pytest.mark.parametrize("states", [25, 200], ids=["staged", "in global memory"])
-def test_a_gpu_threads_code_takes_the_same_steps_on_the_cpu(states):
-    rng = np.random.default_rng(states)
-    game = random_game(states, 4, 3, rng)
-    toolchain = dataclasses.replace(build.cpu_toolchain(), source=HERE / "native" / "threads_in_turn.cc")
-    library = build.library(toolchain, backends.sizes_of(game), cache_folder())
-    assert_walks_like_the_scan(game, Backend(build.registered(library, "cpu"), "cpu"), 35, 100, rng)
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-@pytest.mark.parametrize("sizes", [(25, 4, 5, False, False), (300, 7, 300, True, True)])
-def test_the_cuda_kernel_builds(sizes):
-    library = build.library(build.cuda_toolchain("9.0"), build.Sizes(*sizes), cache_folder())
-    assert b"walk_paths" in library.read_bytes()
-
-
-@pytest.mark.slow
-@on_cpu
-@pytest.mark.parametrize(
-    "source", [build.SOURCES / "cpu.cc", HERE / "native" / "threads_in_turn.cc"], ids=["cpu", "gpu"]
-)
 @pytest.mark.parametrize("sizes", [(1, 1, 1, True, False), (7, 11, 7, True, True), (9, 4, 5, False, False)])
-def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
-    flags = ["-std=c++17", "-O1", "-march=native", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    sources = ["-I", build.SOURCES, source, HERE / "native" / "hostile_inputs.cc"]
-    compiler = build.cpu_toolchain().command[0]
-    subprocess.run([compiler, *flags, *build.Sizes(*sizes).definitions(), *sources, "-o", tmp_path / "run"], check=True)
-    # The leak checker needs ptrace, which containers often deny. The kernel allocates nothing.
-    done = subprocess.run(tmp_path / "run", capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
-    assert (done.returncode, done.stderr) == (0, "")
+def test_no_input_leads_out_of_bounds(sizes, tmp_path):
+    assert_survives_hostile_inputs(build.SOURCES / "cpu.cc", build.Sizes(*sizes), "address,undefined", tmp_path)
 
 
 @pytest.mark.slow
@@ -169,7 +90,7 @@ def test_no_input_leads_out_of_bounds(source, sizes, tmp_path):
 def test_processes_that_start_together_agree_on_the_kernel_and_later_ones_build_none(tmp_path):
     program = (
         "import sandbox_jax as sj; from sandbox_jax.sampling.backends import choose_backend;"
-        "print(choose_backend('native', sj.games.sis()).target)"
+        "print(choose_backend('native', sj.games.sis()).kernel.target)"
     )
     environment = os.environ | {"SANDBOX_JAX_CACHE": str(tmp_path / "a cache")}
     started = [

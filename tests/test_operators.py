@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_jax.core import bellman, operators
+from sandbox_jax.core import bellman, operators, sums
 from sandbox_jax.learners import schedules
 
 seeds = st.integers(0, 10**6)
@@ -122,3 +122,21 @@ def test_tables_of_unlike_shapes_are_refused_at_the_core():
     kernel = operators.Kernel(jnp.full((3, 2, 3), 1 / 3))
     with pytest.raises(AssertionError, match="Chex"):
         bellman.optimal_q_values(kernel, jnp.zeros((3, 1)), 0.5)
+
+
+@pytest.mark.parametrize("in_order", [sums._by_masks, sums._by_sorting])
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (1, 33), (7, 64), (300, 100)])
+def test_a_gpus_sums_by_group_are_numpys(in_order, size, count):
+    rng = np.random.default_rng(count)
+    start, groups, values = rng.normal(size=size), rng.integers(size, size=(count, 1)), rng.normal(size=(count, 1))
+    right = start + np.bincount(groups.ravel(), values.ravel(), size)
+    np.testing.assert_allclose(jax.jit(in_order)(start, groups, values), right, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 2, 25])
+def test_a_gpus_linear_solve_is_numpys(size, float64):
+    rng = np.random.default_rng(size)
+    # With nothing on the diagonal, it must pivot.
+    matrices, right = rng.normal(size=(3, size, size)) * (1 - (size > 1) * np.eye(size)), rng.normal(size=(3, size))
+    found = jax.jit(jax.vmap(bellman._by_elimination))(matrices, right)
+    np.testing.assert_allclose(found, np.linalg.solve(matrices, right[..., None])[..., 0], rtol=1e-9)

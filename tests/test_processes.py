@@ -10,22 +10,25 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
+from programs import first_group
 from test_cli import invoke
 
 import sandbox_jax as sj
-from sandbox_jax.sweeps import workers
+from sandbox_jax.sweeps import cluster
 
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"),
 ]
 
+IN_THIS_PROCESS = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+IN_THIS_PROCESS |= {"scheduler_kwargs": {"dashboard": False}}
 KILLED_AT_A_WRITE = """
 import itertools, os, signal, sys, test_processes
 from sandbox_jax.sweeps import saving
 from sandbox_jax.sweeps import workers
-saving.CHECKPOINT_SECONDS, saving._MOST_SAVING_SHARE, workers._LOCAL_TURN_SECONDS = 0, float("inf"), 0
+saving.CHECKPOINT_SECONDS, saving._MOST_SAVING_SHARE, workers._TURN_SECONDS = 0, float("inf"), 0
 writes = itertools.count()
 os.fsync = lambda _: next(writes) == 20 and os.kill(os.getpid(), signal.SIGKILL)
 test_processes.sweep(sys.argv[1])
@@ -36,7 +39,7 @@ jax.config.update("jax_num_cpu_devices", 3)
 import test_processes
 from sandbox_jax.sweeps.program import Program
 call, used = Program._call, set()
-Program._call = lambda self, batch, numbers: (call(self, batch, numbers), used.update(batch.states.key.devices()))
+Program._call = lambda self, batch, *rest: (call(self, batch, *rest), used.update(batch.states.key.devices()))
 test_processes.sweep(sys.argv[1])
 assert len(used) == 3, used
 """
@@ -68,7 +71,7 @@ def whole():
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as two, Client(two) as client:
         yield client
 
 
@@ -84,7 +87,7 @@ def test_several_devices_are_all_used_and_change_nothing(tmp_path, whole):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(tmp_path, whole, client, monkeypatch):
-    monkeypatch.setattr(workers, "_CLUSTER_TURN_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "_TURN_SECONDS", 0.3)
     pids, killed = client.run(os.getpid), []
 
     def kill_a_busy_worker():
@@ -108,3 +111,32 @@ def test_the_command_sends_a_users_own_game_to_a_scheduler(tmp_path, client):
     )
     assert outcome.exit_code == 0, outcome.output
     assert sj.load(tmp_path / "out")["mean_field_error"] < 0.05
+
+
+def test_unlike_workers_get_batches_of_their_own_size(monkeypatch):
+    game, learner, sizes = sj.games.sis(), sj.Sandbox(episodes=4, episode_length=500), {}
+    path_bytes, turn = first_group(game, learner, 1).path_bytes, cluster._cluster_turn
+
+    def noted(payload, batch, seconds):
+        sizes.setdefault(get_worker().name, set()).add(len(batch.seeds))
+        return turn(payload, batch, 0)
+
+    def limited(payloads):
+        room = {0: 2, 1: 1000}[get_worker().name] * path_bytes
+        return {key: machine._replace(bytes_per_slot=room) for key, machine in describe(payloads).items()}
+
+    describe = cluster._describe_worker
+    # Workers in this process find these by name, so nothing that they note is a copy.
+    for name, function in {"_cluster_turn": noted, "_describe_worker": limited}.items():
+        function.__module__, function.__qualname__ = cluster.__name__, name
+        monkeypatch.setattr(cluster, name, function)
+    with LocalCluster(n_workers=2, threads_per_worker=1, **IN_THIS_PROCESS) as unlike, Client(unlike) as client:
+        results = sj.sweep(game, learner, 64, client=client)
+    assert sizes == {0: {2}, 1: {8}}
+    xr.testing.assert_allclose(results, sj.sweep(game, learner, 64), atol=1e-5)
+
+
+def test_an_adaptive_cluster_with_no_worker_starts_one():
+    with LocalCluster(n_workers=0, threads_per_worker=1, **IN_THIS_PROCESS) as empty, Client(empty) as client:
+        empty.adapt(maximum=1, interval="100ms")
+        assert sj.sweep(sj.games.sis(), sj.Sandbox(episodes=4, episode_length=500), 3, client=client)["finished"].all()

@@ -35,7 +35,7 @@ def whole():
 
 @pytest.fixture
 def saving_every_episode(monkeypatch):
-    monkeypatch.setattr(workers, "_LOCAL_TURN_SECONDS", 0)
+    monkeypatch.setattr(workers, "_TURN_SECONDS", 0)
     monkeypatch.setattr(program, "_CALL_SECONDS", 0)
     monkeypatch.setattr(saving, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(saving, "PIECE_SECONDS", 0)

@@ -10,7 +10,7 @@ from scipy.stats import kstest, uniform
 
 import sandbox_jax as sj
 from sandbox_jax.storage import store
-from sandbox_jax.sweeps import batches
+from sandbox_jax.sweeps import machines
 from sandbox_jax.sweeps.grid import make_grid
 from sandbox_jax.sweeps.program import Program
 
@@ -48,7 +48,7 @@ def test_each_row_is_the_run_that_learn_replays(saved):
 
 
 def test_the_batch_size_and_the_number_of_cores_change_nothing(saved, monkeypatch):
-    monkeypatch.setattr(batches, "core_count", lambda: 7)
+    monkeypatch.setattr(machines, "core_count", lambda: 7)
     xr.testing.assert_allclose(sj.sweep(GAME, SHORT, 3, GRID, batch_size=5), saved[1], atol=1e-5)
 
 

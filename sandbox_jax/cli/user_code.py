@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from sandbox_jax.core import messages
-from sandbox_jax.sweeps.workers import USER_MODULE_PREFIX
+from sandbox_jax.sweeps.cluster import USER_MODULE_PREFIX
 
 
 def named_callable(name: str, folder: Path, kind: str) -> Callable[..., Any]:

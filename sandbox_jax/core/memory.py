@@ -6,18 +6,13 @@ from typing import Any
 import jax
 from rich.filesize import decimal
 
+from sandbox_jax.core.devices import default_device
 from sandbox_jax.core.limits import host_bytes
 
 
-def default_device() -> jax.Device:
-    """The device that JAX computes on."""
-    chosen = jax.default_device.value
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
-
-
-def device_bytes() -> int:
-    """The memory of the default device. A CPU reports none of its own."""
-    return (default_device().memory_stats() or {}).get("bytes_limit") or host_bytes()
+def device_bytes(device: jax.Device | None = None) -> int:
+    """The memory of a device, or of the default one. A CPU reports none of its own."""
+    return ((device or default_device()).memory_stats() or {}).get("bytes_limit") or host_bytes()
 
 
 def tree_bytes(tree: Any) -> int:

@@ -17,6 +17,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from sandbox_jax.core.sums import added_by_group
+
 Tree = TypeVar("Tree")
 
 # Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
@@ -44,15 +46,14 @@ class Kernel(NamedTuple):
         flow = self.weights * mass[:, :, None]
         if self.successors is None:
             return flow.sum((0, 1))
-        return jnp.zeros(len(flow), flow.dtype).at[self.successors].add(flow)
+        return added_by_group(jnp.zeros(len(flow), flow.dtype), self.successors, flow)
 
     def chain(self, policy: Array) -> Array:
         """Σ_a π(a | s) P(s' | s, a) as a dense matrix: policy [S, A] or [S, 1] to [S, S']."""
         flow = self.weights * policy[:, :, None]
         if self.successors is None:
             return flow.sum(1)
-        origins = jnp.arange(len(flow))[:, None, None]
-        return jnp.zeros((len(flow), len(flow)), flow.dtype).at[origins, self.successors].add(flow)
+        return jax.vmap(added_by_group, (None, 0, 0))(jnp.zeros(len(flow), flow.dtype), self.successors, flow)
 
     def moves(self, policy: Array) -> list[Array]:
         """The same chain as a list with repeats: the origin, the arrival and the weight of each move, [M] each."""

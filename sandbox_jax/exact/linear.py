@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
 
-from sandbox_jax.core.compiling import jit_by_work
+from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.validation import is_traced
 from sandbox_jax.games.tabular import TabularGame
 
@@ -100,6 +100,6 @@ def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
     return gmres(operator, right, rtol=float(accuracy), **options)[0], misses[-1]
 
 
-@jit_by_work
+@Jitted
 def _product(linear: Linear, x: Array) -> Array:
     return linear(x)

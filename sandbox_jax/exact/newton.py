@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.core.compiling import jit_by_work
+from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.operators import as_float, select
 from sandbox_jax.exact.control import fetched, namespace
 from sandbox_jax.exact.linear import Linear, is_brief, krylov_solve
@@ -76,7 +76,7 @@ def _gap(problem: Problem, z: Array, unit: Array, *options: Any) -> tuple[Array,
     return z - jnp.log1p(response.law / unit), response
 
 
-@jit_by_work
+@Jitted
 def _linearised(problem: Problem, z: Array, guess: Array, numbers: Array) -> tuple[Array, Linear, Response]:
     return jax.linearize(lambda z: _gap(problem, z, numbers[0], guess, numbers[1], numbers[2]), z, has_aux=True)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core import validation
+from sandbox_jax.core import devices, validation
 from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.core.opaque import in_float64
 from sandbox_jax.core.operators import as_float, regret_share, select
@@ -96,12 +96,13 @@ def solve(
     tolerance = validation.POSITIVE("tolerance", _TOLERANCE[is_precise] if tolerance is None else tolerance)
     max_steps = None if max_steps is None else validation.COUNT("max_steps", max_steps)
     arguments = (model, inverse_temperature, guess, tolerance, max_steps)
-    # Inside a trace, even a constant is placed as a tracer.
-    arguments = jax.device_put(jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), arguments))
-    if is_traced(arguments):
-        return _solve_traced(*arguments)
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        return jax.device_put(_solve(*arguments[:2], *jax.device_get(arguments[2:]))[0])
+    with devices.where_one_is_soonest(arguments):
+        # Inside a trace, even a constant is placed as a tracer.
+        arguments = jax.device_put(jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), arguments))
+        if is_traced(arguments):
+            return _solve_traced(*arguments)
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            return jax.device_put(_solve(*arguments[:2], *jax.device_get(arguments[2:]))[0])
 
 
 @jax.jit

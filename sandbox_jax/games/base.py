@@ -121,7 +121,7 @@ class Game(eqx.Module):
                 self._check_successors()
                 game = self._with_forbidden_actions()
                 placed = jax.device_put(game)
-                for where, mean_field in self._probes():
+                for where, mean_field in self.probes():
                     placed._check_values(where, as_float(mean_field))
                 return game
         return self
@@ -148,6 +148,17 @@ class Game(eqx.Module):
         Learners never get these.
         """
 
+    def sketch_size(self, trials: int) -> int:
+        """The trial steps that a `sketch` takes."""
+        return 0
+
+    @abc.abstractmethod
+    def has_faults(self, mean_field: Array) -> Array:
+        """Whether `checked` might refuse this game for its values at a mean field [S], or forbid other actions."""
+
+    def has_stray_successors(self) -> Any:
+        return self.successor_function is not None and _stray_successors(self)[1].any()
+
     def _with_forbidden_actions(self) -> Self:
         return self
 
@@ -170,7 +181,7 @@ class Game(eqx.Module):
     def describe_pair(self, state: int, action: int) -> str:
         return f"state {self.states.describe(state)}, action {self.actions.describe(action)}"
 
-    def _probes(self) -> Iterator[tuple[str, np.ndarray]]:
+    def probes(self) -> Iterator[tuple[str, np.ndarray]]:
         """Mean fields [S] to try a game at, with words for each: the centre, and near corners."""
         uniform = np.full(self.num_states, 1 / self.num_states)
         yield "at the uniform mean field", uniform
@@ -216,15 +227,10 @@ def blank_table(name: str, function: Snapshot, *arguments: Any) -> jax.ShapeDtyp
         return jax.eval_shape(lambda: jnp.asarray(function(*arguments)))
 
 
-def path_bytes(num_states: int, num_actions: int, num_successors: int) -> int:
-    """About how much memory one learning path takes."""
-    return _BYTES_PER_MOVE * num_states * num_actions * (num_successors + 1)
-
-
 def require_fit(num_states: int, num_actions: int, num_successors: int) -> None:
     sparse = " List each pair's `successors` if they are few." if num_successors == num_states else ""
     memory.require(
-        path_bytes(num_states, num_actions, num_successors),
+        _BYTES_PER_MOVE * num_states * num_actions * (num_successors + 1),
         memory.device_bytes(),
         f"One path on {num_states:,} states × {num_actions:,} actions × {num_successors:,} successors",
         f"Use a smaller game.{sparse}",

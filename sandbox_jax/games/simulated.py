@@ -57,6 +57,12 @@ class SimulatedGame(Game):
         kernel = Kernel(jnp.full_like(rewards, 1 / rewards.shape[-1]), arrivals)
         return kernel, jnp.where(self.allowed, rewards.mean(-1), -jnp.inf)
 
+    def sketch_size(self, trials: int) -> int:
+        return trials * max(_SKETCH_STEPS, self.allowed.size)
+
+    def has_faults(self, mean_field: Array) -> Array:
+        return jnp.stack(_trials(self, mean_field)[2:]).any()
+
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         def first_step(game: SimulatedGame) -> tuple[Array, Array]:
             return game.step(some_key(), jnp.int32(0), jnp.int32(0), game.initial_distribution)

@@ -65,6 +65,9 @@ class TabularGame(Game):
         """False only if the transition function never touches μ."""
         return reads_first_argument(self.transition_function, as_float(self.initial_distribution), self.params)
 
+    def has_faults(self, mean_field: Array) -> Array:
+        return jnp.stack(_faults(self, mean_field)).any()
+
     def _rows(self, mean_field: Array) -> Array:
         return as_float(self.transition_function(*self.arguments(mean_field)))
 

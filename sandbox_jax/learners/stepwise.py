@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised
+from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.learners.base import Progress, setting
 from sandbox_jax.learners.blocks import BlockLearner, Clock
@@ -66,7 +67,7 @@ class Stepwise(BlockLearner):
     def observe(self, shape: Shape, notes: Estimates, samples: Samples) -> Estimates:
         sizes = jnp.where(samples.real(), self._mean_field_schedule()(samples.steps - 1), 0)
         kept, arrivals = lax.cumprod(1 - sizes, reverse=True), samples.transitions.next_states
-        mean_field = (kept[0] * notes.mean_field).at[arrivals[:-1]].add(sizes[:-1] * kept[1:])
+        mean_field = added_by_group(kept[0] * notes.mean_field, arrivals[:-1], sizes[:-1] * kept[1:])
         return notes._replace(mean_field=normalised(mean_field))
 
     def absorb(self, shape: Shape, state: Any, clock: Clock, block: Block, evidence: Evidence) -> StepwiseState:

@@ -1,6 +1,7 @@
 """The one driver: the scan over episodes, with its history, output and verdict."""
 
 import dataclasses
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -8,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core import memory, validation
-from sandbox_jax.core.operators import as_float, in_working_precision, normalised, only_if, select
+from sandbox_jax.core import devices, memory, validation
+from sandbox_jax.core.compiling import Jitted
+from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.estimation.counts import Shape
-from sandbox_jax.games.base import Game, path_bytes, require_game
+from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.learners import Learner
 from sandbox_jax.run import history, window
 from sandbox_jax.run.history import History, Record
-from sandbox_jax.run.verdict import Verdict, judge
+from sandbox_jax.run.verdict import TRIALS, Verdict, judge
 from sandbox_jax.run.window import Window
 from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend, sampler_of
 from sandbox_jax.sampling.environment import Environment
@@ -23,8 +25,9 @@ from sandbox_jax.sampling.lanes import batch_min
 from sandbox_jax.sampling.noise import key_words
 from sandbox_jax.sampling.paths import CHUNK, Path
 
-# A chunk's noise, moves and step sizes.
-_CHUNK_BYTES = 32 * CHUNK
+# Beside its state and a copy, a path holds at most so many arrays like its kernel; like a chunk of steps; like a chain
+# [S, S]; and like the trial steps of a simulator. Tests hold the sum against what XLA sets aside, on both devices.
+_TABLES, _CHUNK_ARRAYS, _MATRICES, _SKETCH_ARRAYS = 6, 8, 8, 3
 # A scan cannot end early, so a longer run repeats one of this length, and a pause passes over fewer episodes than this.
 _MOST_SCANNED = 512
 
@@ -113,12 +116,16 @@ def learn(
         _require_resumable(game, learner, state, record, until)
     elif key is None:
         raise ValueError("key is missing: give one, such as jax.random.key(0), or a state to go on from.")
-    else:
-        words, record = key_words(key), fitted_record(record, learner)
-        checked_path_bytes(game, learner, record)
-        state = start(game, learner, words, record)
-    state = advance(game, learner, state._replace(backend=choose_backend(backend, game)), until)
-    return conclude(game, learner, state)._replace(state=state)
+    # A card takes one path's steps several times as slowly as a core.
+    with devices.where_one_is_soonest((game, learner, key, state, until)) if backend == "auto" else nullcontext():
+        if state is None:
+            words, record = key_words(key), fitted_record(record, learner)
+            checked_path_bytes(game, learner, record)
+            state = start(game, learner, words, record)
+        card = devices.card_of(devices.default_device())
+        state = state._replace(backend=choose_backend(backend, game, card))
+        state = advance(game, learner, state, until, on_card=card is not None)
+        return conclude(game, learner, state, on_card=card is not None)._replace(state=state)
 
 
 def require_parts(game: Game, learner: Learner) -> None:
@@ -141,8 +148,11 @@ def blank_state(game: Game, learner: Learner, record: Record) -> RunState:
 def checked_path_bytes(game: Game, learner: Learner, record: Record) -> int:
     """About how much memory one running path takes, if the device has that much."""
     state = blank_state(game, learner, record)
-    tables = path_bytes(*state.window.sums.tally.moves.shape)
-    needed = tables + _CHUNK_BYTES + 2 * memory.tree_bytes(state.history)
+    (size, actions, slots), word = state.window.sums.tally.moves.shape, as_float(0).itemsize
+    entries = _TABLES * size * actions * (slots + 1) + _CHUNK_ARRAYS * CHUNK
+    entries += _MATRICES * size**2 if size <= MOST_MATRIX_STATES else 0
+    entries += _SKETCH_ARRAYS * game.sketch_size(TRIALS)
+    needed = 2 * memory.tree_bytes(state) + word * entries
     memory.require(needed, memory.device_bytes(), "One path with its history", "Record less, or less often.")
     return needed
 
@@ -189,7 +199,7 @@ def start(game: Game, learner: Learner, key: Array, record: Record) -> RunState:
     )
 
 
-@jax.jit
+@Jitted
 def advance(game: Game, learner: Learner, state: RunState, until: Array) -> RunState:
     """The state after episode `until`, or after the learner's last."""
     game, learner = in_working_precision((game, learner))
@@ -247,7 +257,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
     return select(active, after, state)._replace(history=kept)
 
 
-@jax.jit
+@Jitted
 def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     """The run that a state amounts to. Of the state it keeps only the history and the count of episodes."""
     game, learner = in_working_precision((game, learner))

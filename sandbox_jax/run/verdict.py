@@ -36,7 +36,7 @@ _STEADY_MOVEMENT, _STEADY_GAP_CHANGE = 0.005, 0.35
 # matters as far as its policy is mixed.
 _MOST_ROUNDING, _MOST_STEPWISE_ROUNDING = 0.1, 0.001
 # The trial steps of a simulator, at each pair, that show where it can lead.
-_TRIALS = 16
+TRIALS = 16
 
 
 class Verdict(NamedTuple):
@@ -159,7 +159,7 @@ def _distance(first: Array, second: Array) -> Array:
 
 def _unseen_share(game: Game, mean_field: Array, reached: Array, inverse_temperature: Array) -> Array:
     """The share of p₁ that the best response takes, in the end, to states [S] that are not reached."""
-    kernel, rewards = game.sketch(normalised(jnp.where(reached, mean_field, 0)), _TRIALS)
+    kernel, rewards = game.sketch(normalised(jnp.where(reached, mean_field, 0)), TRIALS)
     policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
     if not isinstance(game, TabularGame):
         # A few trial steps show who can join the path, but not where they would then spend their time.

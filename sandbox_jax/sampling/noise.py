@@ -5,6 +5,8 @@ run's key. The top 24 bits of the first pick the action, those of the second the
 picks the first state. No draw depends on another, so blocks, batches and pauses cannot shift the stream.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +20,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
-def key_words(key: Array) -> Array:
+def key_words(key: Any) -> Array:
     """The two uint32 words [2] that key a run's noise."""
     is_key = isinstance(key, jax.Array | np.ndarray) and (
         (validation.is_key(key) and key.shape == ()) or (key.dtype == np.uint32 and key.shape == (2,))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.sampling import inversion, lanes, loops, noise
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
@@ -31,7 +32,7 @@ class SimulatedSampler(Sampler):
             blank = jnp.zeros(len(steps), lanes.index), as_float(jnp.zeros(len(steps)))
             _, moves, rewards = lanes.scan_steps(step, count, chunk, (path.state, *blank))
             # Summing a chunk first keeps single rewards from vanishing in a large float32 total.
-            earned = jnp.zeros(shape.allowed.size, rewards.dtype).at[moves // shape.num_slots].add(rewards)
+            earned = added_by_group(jnp.zeros(shape.allowed.size, rewards.dtype), moves // shape.num_slots, rewards)
             sums = tally.reward_sums + earned.reshape(shape.allowed.shape)
             return moves, rewards, Tally(loops.count_moves(count, tally.moves, moves), tally.visits, sums)
 

@@ -52,9 +52,18 @@ class Checkpoints:
     """The latest saved state of each run, whatever batch it was in."""
 
     def __init__(self, saved: Iterable[Rows] = ()) -> None:
-        found = [(rows, row) for rows in saved for row in range(len(rows.runs))]
-        found.sort(key=lambda place: place[0].arrays["episodes_done"][place[1]])
-        self._latest = {rows.runs[row]: (rows, row) for rows, row in found}
+        self._latest: dict[RunName, tuple[Rows, int]] = {}
+        self.add(saved)
+
+    def __len__(self) -> int:
+        return len(self._latest)
+
+    def add(self, saved: Iterable[Rows]) -> None:
+        for rows in saved:
+            for row, (run, done) in enumerate(zip(rows.runs, rows.arrays["episodes_done"], strict=True)):
+                known = self._latest.get(run)
+                if known is None or known[0].arrays["episodes_done"][known[1]] <= done:
+                    self._latest[run] = rows, row
 
     def of(self, runs: list[RunName]) -> list[Rows]:
         """The states of those of the runs that have one, file by file, since files may differ in format."""

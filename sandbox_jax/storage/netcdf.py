@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import xarray as xr
 
-# The format gives a variable's size in a signed 32-bit field.
-MOST_VARIABLE_BYTES = 2**31 - 4
+# The format gives a variable's size in 32 bits. Only the last may be larger, so the largest goes there.
+MOST_VARIABLE_BYTES = 2**32 - 4
 _TYPES = {"i1": 1, "S1": 2, "i4": 4, "f4": 5, "f8": 6}
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 # A megabyte or two: the only copy that is made.
@@ -29,6 +29,9 @@ _TRAILER = struct.Struct(f">{len(_MARK)}sI")
 def write(dataset: xr.Dataset, file: BinaryIO) -> None:
     """Booleans, text and further coordinates follow xarray's conventions, so it reads them back as they were."""
     stored = {str(name): _stored(str(name), variable) for name, variable in dataset.variables.items()}
+    largest = max(stored, key=lambda name: stored[name].nbytes)
+    if stored[largest].nbytes > MOST_VARIABLE_BYTES:
+        stored[largest] = stored.pop(largest)
     sizes = {_MARK: 1} | {str(dim): size for variable in stored.values() for dim, size in variable.sizes.items()}
     attributes = dict(dataset.attrs)
     if further := [str(name) for name in dataset.coords if name not in dataset.dims]:
@@ -39,7 +42,7 @@ def write(dataset: xr.Dataset, file: BinaryIO) -> None:
         for name, variable in stored.items():
             size = variable.nbytes + -variable.nbytes % 4
             dims = _integers(variable.ndim, *(list(sizes).index(str(dim)) for dim in variable.dims))
-            place = _integers(_TYPES[variable.dtype.str[1:]], size) + struct.pack(">q", offset)
+            place = struct.pack(">iIq", _TYPES[variable.dtype.str[1:]], min(size, 2**32 - 1), offset)
             entries.append(_counted(name.encode()) + dims + _attributes(variable.attrs) + place)
             offset += size
         dimensions = _listed(_DIMENSIONS, [_counted(dim.encode()) + _integers(size) for dim, size in sizes.items()])

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,19 +31,20 @@ class Results:
         if not ours.any():
             return
         index = self._index(list(itertools.compress(rows.runs, ours)))
+        # A slice makes no copy.
+        kept = slice(None) if ours.all() else ours
         for name in rows.arrays.keys() & self.arrays.keys():
             # A run with fewer episodes, steps or states than the largest has NaN after its own.
             sizes = map(min, rows.arrays[name].shape[1:], self.arrays[name].shape[len(index) :])
             within = tuple(map(slice, sizes))
-            self.arrays[name][*index, *within] = rows.arrays[name][ours, *within]
+            self.arrays[name][*index, *within] = rows.arrays[name][kept, *within]
         self._backends.update(rows.backends)
         self._devices.update(rows.devices)
         self.seconds += rows.seconds
 
-    def rows(self, runs: list[RunName], seconds: float, names: Iterable[str] = ()) -> Rows:
-        """Some runs, with the named variables or else with all."""
+    def rows(self, runs: list[RunName], seconds: float) -> Rows:
         index = self._index(runs)
-        arrays = {name: self.arrays[name][index] for name in names or self.arrays}
+        arrays = {name: array[index] for name, array in self.arrays.items()}
         return Rows(runs, arrays, sorted(self._backends), sorted(self._devices), seconds)
 
     def dataset(self) -> xr.Dataset:

@@ -1,15 +1,12 @@
-"""Cut the runs of settings that share a program into batches that suit a machine."""
+"""The runs of settings that share a program, and the batches that are cut from them."""
 
-import itertools
-from collections.abc import Iterator
+import collections
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from sandbox_jax.core import memory
-from sandbox_jax.core.limits import core_count
-from sandbox_jax.games.simulated import SimulatedGame
+from sandbox_jax.core.operators import MOST_MATRIX_STATES
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.storage.checkpoints import Checkpoints
@@ -18,95 +15,106 @@ from sandbox_jax.storage.rows import RunName
 from sandbox_jax.sweeps.grid import Setting
 from sandbox_jax.sweeps.program import Batch, Program
 
-# A core is busy with this many paths; a simulator's step costs more to launch, and is spread over more.
-# Other devices take as many as fit.
-_PATHS_PER_CORE, _SIMULATED_PATHS_PER_CORE = 8, 32
-_PATHS_PER_DEVICE = 65_536
 # Unoptimised, a verdict takes longer by the time of about 2 S² (S + A) steps, and compiles 2 s sooner. That pays
-# up to a hundredth of the run's own steps, and where run and verdict are both too short to be noticed.
-_BRIEF_SHARE, _BRIEF_STEPS = 0.01, 100_000
+# up to a hundredth of the run's own steps; and where run and verdict are both too short to be noticed, up to a second.
+_BRIEF_SHARE, _BRIEF_STEPS, _SECOND_OF_STEPS = 0.01, 100_000, 2e8
+# Solving this many small games one by one takes as long as compiling the solver whole.
+_MANY_PROBLEMS = 400
 
 
-class Machine(NamedTuple):
-    """How many batches can run at once, and the memory that each may count on."""
+class Column(NamedTuple):
+    """A leaf that differs between settings: its distinct values, and which of them each setting has."""
 
-    on_cpu: bool
-    slots: int
-    bytes_per_slot: int
-
-
-def local_devices() -> list[jax.Device]:
-    """All of the default platform's, unless the caller has chosen one."""
-    chosen = jax.default_device.value
-    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
-
-
-def local_machine(largest_path_bytes: int) -> Machine:
-    devices, usable = local_devices(), memory.device_bytes() // 2
-    if devices[0].platform != "cpu":
-        return Machine(False, len(devices), usable)
-    slots = min(max(core_count(), len(devices)), max(usable // largest_path_bytes, 1))
-    return Machine(True, slots, usable // slots)
+    values: np.ndarray
+    chosen: np.ndarray
 
 
 class Group:
-    """The runs of settings that share a compiled program."""
+    """The runs of settings that share a compiled program. They are numbered by setting, and then by seed."""
 
-    def __init__(self, settings: list[Setting], seeds: list[int], record: Record, backend: str, errors: bool) -> None:
-        self.settings, self._seeds = settings, seeds
+    def __init__(
+        self, settings: list[Setting], seeds: list[int], record: Record, backend: str, errors: bool, asked: int | None
+    ) -> None:
         game, learner = settings[0].game, settings[0].learner
+        self.run_count, self.asked_batch_size = len(settings) * len(seeds), asked
         self.path_bytes = driver.checked_path_bytes(game, learner, record)
         self.steps_per_run = learner.episodes * learner.episode_length
-        columns = zip(*map(_leaves, settings), strict=True)
-        is_swept = [_differ(column) for column in columns]
+        self._seeds, self._names = np.array(seeds, np.int32), [as_text(setting.values) for setting in settings]
+        self._places = tuple(np.array([setting.place for setting in settings], int).T)
+        self._columns = _columns([each.game for each in settings]) + _columns([each.learner for each in settings])
+
         extra = 2 * game.num_states**2 * (game.num_states + game.num_actions)
-        is_brief = extra < _BRIEF_SHARE * self.steps_per_run or max(extra, self.steps_per_run) < _BRIEF_STEPS
-        self.program = Program(game, learner, is_swept, record, backend, jax.enable_x64.value, errors, is_brief)
+        is_brief = max(extra, self.steps_per_run) < _BRIEF_STEPS and extra * self.run_count < _SECOND_OF_STEPS
+        problems = {(id(setting.game), float(setting.learner.inverse_temperature)) for setting in settings}
+        self.program = Program(
+            game,
+            learner,
+            is_swept=[column is not None for column in self._columns],
+            record=record,
+            backend=backend,
+            float64=jax.enable_x64.value,
+            with_errors=errors,
+            is_brief=is_brief or extra < _BRIEF_SHARE * self.steps_per_run,
+            solves_many=len(problems) > _MANY_PROBLEMS and game.num_states <= MOST_MATRIX_STATES,
+        )
 
-    def batch_size(self, machine: Machine, asked: int | None) -> int:
-        """It depends on all the runs, not on those that are left, so a resumed sweep makes the same batches."""
-        runs, room = len(self.settings) * len(self._seeds), max(machine.bytes_per_slot // self.path_bytes, 1)
-        if asked is not None:
-            needed = min(asked, runs) * self.path_bytes
-            memory.require(needed, 2 * machine.bytes_per_slot, f"A batch of {asked:,}", "Lower batch_size.")
-            return min(asked, runs)
-        per_core = _SIMULATED_PATHS_PER_CORE if isinstance(self.program.game, SimulatedGame) else _PATHS_PER_CORE
-        most = min(per_core if machine.on_cpu else _PATHS_PER_DEVICE, room)
-        size = -(-runs // (machine.slots * -(-runs // (machine.slots * most))))
-        # The kernel takes 8, 4, 2 or 1 paths together, and 8 take less time than 7.
-        return min(1 << (size - 1).bit_length(), most) if machine.on_cpu else size
+    def own(self, variable: np.ndarray) -> np.ndarray:
+        """One number for each of a sweep's runs [..., seed], cut to these runs [N]."""
+        return variable[self._places].ravel()
 
-    def runs(self) -> list[RunName]:
-        return list(itertools.product((as_text(setting.values) for setting in self.settings), self._seeds))
+    def names(self, runs: np.ndarray) -> list[RunName]:
+        settings, places = np.divmod(runs, len(self._seeds))
+        return list(zip(map(self._names.__getitem__, settings.tolist()), self._seeds[places].tolist(), strict=True))
 
-    def runs_left(self, finished: np.ndarray) -> int:
-        return sum(int((~finished[setting.place]).sum()) for setting in self.settings)
-
-    def batches(self, size: int, finished: np.ndarray, checkpoints: Checkpoints) -> Iterator[Batch]:
-        """The runs that are not `finished` [..., seed], made into batches as they are asked for."""
-        jobs: list[tuple[Setting, int]] = []
-        for setting in self.settings:
-            for place in np.flatnonzero(~finished[setting.place]):
-                jobs.append((setting, self._seeds[place]))
-                if len(jobs) == size:
-                    yield self._batch(jobs, size, checkpoints)
-                    jobs = []
-        if jobs:
-            yield self._batch(jobs, size, checkpoints)
-
-    def _batch(self, jobs: list[tuple[Setting, int]], size: int, checkpoints: Checkpoints) -> Batch:
-        runs = [(as_text(setting.values), seed) for setting, seed in jobs]
-        jobs = jobs + jobs[-1:] * (size - len(jobs))
-        columns = zip(*(_leaves(setting) for setting, _ in jobs), strict=True)
-        swept = [
-            np.array(column) if flag else None for flag, column in zip(self.program.is_swept, columns, strict=True)
-        ]
-        return Batch(runs, swept, np.array([seed for _, seed in jobs], np.int32), checkpoints.of(runs))
+    def batch(self, runs: np.ndarray, size: int, checkpoints: Checkpoints) -> Batch:
+        settings, places = np.divmod(np.pad(runs, (0, size - len(runs)), "edge"), len(self._seeds))
+        swept = [column and column.values[column.chosen[settings]] for column in self._columns]
+        names = self.names(runs)
+        return Batch(names, runs, swept, self._seeds[places], checkpoints.of(names))
 
 
-def _leaves(setting: Setting) -> list[Any]:
-    return jax.tree.leaves((setting.game, setting.learner))
+class Backlog:
+    """Those of a group's runs that no worker has, but for the `finished` ones [..., seed]."""
+
+    def __init__(
+        self, group: Group, finished: np.ndarray | None = None, checkpoints: Checkpoints | None = None
+    ) -> None:
+        self.group, self._checkpoints = group, Checkpoints() if checkpoints is None else checkpoints
+        runs = np.arange(group.run_count) if finished is None else np.flatnonzero(~group.own(finished))
+        self._waiting = collections.deque(runs.tolist())
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def first(self, size: int) -> Batch:
+        """The next batch, which stays here."""
+        self.put_back(batch := self.take(size))
+        return batch
+
+    def take(self, size: int) -> Batch:
+        runs = [self._waiting.popleft() for _ in range(min(size, len(self)))]
+        return self.group.batch(np.array(runs), size, self._checkpoints)
+
+    def put_back(self, batch: Batch) -> None:
+        """Its runs come next, from where it was parked, in batches of any size."""
+        self._checkpoints.add(batch.parked)
+        self._waiting.extendleft(batch.places[::-1].tolist())
 
 
-def _differ(column: tuple[Any, ...]) -> bool:
-    return any(not np.array_equal(leaf, column[0]) for leaf in {id(leaf): leaf for leaf in column}.values())
+def _columns(trees: list[Any]) -> list[Column | None]:
+    """For each leaf of like pytrees, its column; None if all have the same."""
+    trees, of_setting = _distinct(trees)
+
+    def column(leaves: tuple[Any, ...]) -> Column | None:
+        distinct, of_tree = _distinct(leaves)
+        if len(distinct) == 1 or ((values := np.array(distinct)) == values[:1]).all():
+            return None
+        return Column(values, of_tree[of_setting])
+
+    return [column(leaves) for leaves in zip(*map(jax.tree.leaves, trees), strict=True)]
+
+
+def _distinct(objects: Any) -> tuple[list[Any], np.ndarray]:
+    """Those that are not the very same object, and where each of the objects is among them."""
+    _, firsts, places = np.unique(np.fromiter(map(id, objects), np.uint64), return_index=True, return_inverse=True)
+    return [objects[first] for first in firsts.tolist()], places

@@ -1,78 +1,162 @@
 """Measure runs against the exact equilibrium. A run's errors depend on no other run."""
 
 import contextlib
+import functools
 import threading
-from collections.abc import Hashable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sandbox_jax import exact
+from sandbox_jax.core import devices, memory
+from sandbox_jax.core.compiling import Jitted
+from sandbox_jax.core.limits import core_count
+from sandbox_jax.core.operators import MOST_MATRIX_STATES, in_working_precision
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.run.driver import Run
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05
-# A setting's seeds run together, so only the settings in flight are asked for again.
-_MOST_REMEMBERED = 256
+# A setting's seeds run together, so it is mostly the settings in flight that are asked for again.
+_REMEMBERED_BYTES = 2**25
 # An answer that may be further off than this is too rough to measure a good run by.
 _ROUGH = 2e-4
+# The problems of one call of the compiled solver. It takes them in turn, so that none waits for a harder one.
+_AT_ONCE = 64
+
+
+def joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
+    """A pytree from the leaves that differ along a batch, and those that all share. Each list has None for the rest."""
+    return jax.tree.unflatten(structure, [b if a is None else a for a, b in zip(swept, shared, strict=True)])
+
+
+class Problems(NamedTuple):
+    """The games of a batch's lanes, as `joined` takes them, and their λ [L]."""
+
+    structure: Any
+    swept: list[Any]
+    shared: list[Any]
+    inverse_temperatures: np.ndarray
+
+    def game(self, lane: int) -> TabularGame:
+        return joined(self.structure, jax.tree.map(lambda column: column[lane], self.swept), self.shared)
+
+    def keys(self, count: int) -> list[bytes]:
+        """What tells each of the first lanes' game and λ from the others."""
+        columns = (np.array(each[:count]) for each in jax.tree.leaves((self.inverse_temperatures, self.swept)))
+        return list(map(bytes, np.hstack([each.reshape(count, -1).view(np.uint8) for each in columns])))
 
 
 class Equilibria:
-    """Solves each setting once for all its seeds, whichever threads run them."""
+    """Solves each setting once for all its seeds, whichever threads run them. It does so on the CPU."""
 
-    def __init__(self) -> None:
-        self._solved: dict[Hashable, exact.Equilibrium] = {}
+    def __init__(self, solves_many: bool) -> None:
+        self._solves_many = solves_many
+        self._solved: dict[bytes, exact.Equilibrium] = {}
         self._lock = threading.Lock()
 
-    def first(self, key: Hashable, game: TabularGame, inverse_temperature: Any) -> exact.Equilibrium:
-        """The solver's answer from p₁. The key tells this game and λ from the others."""
-        with self._lock:
-            if key not in self._solved:
-                if len(self._solved) == _MOST_REMEMBERED:
-                    del self._solved[next(iter(self._solved))]
-                self._solved[key] = _solved(game, inverse_temperature)
-            return self._solved[key]
+    def first(self, problems: Problems, count: int) -> exact.Equilibrium:
+        """The solver's answers from p₁ [L, ...]. Lanes past the first `count` repeat the last of those."""
+        keys = problems.keys(count)
+        lanes = dict(zip(keys, range(count), strict=True))
+        # Where there are many, threads seldom want the same one, and should not wait for each other.
+        with contextlib.nullcontext() if self._solves_many else self._lock:
+            found: dict[bytes, Any] = {key: self._solved.get(key) for key in lanes}
+            if new := [key for key, known in found.items() if known is None]:
+                answers = _all_solved(problems, [lanes[key] for key in new], None, self._solves_many)
+                found.update(zip(new, answers, strict=True))
+                if len(self._solved) * (len(new[0]) + memory.tree_bytes(answers[0])) > _REMEMBERED_BYTES:
+                    self._solved.clear()
+                self._solved.update(found)
+        places = {key: place for place, key in enumerate(found)}
+        chosen = np.pad([places[key] for key in keys], (0, len(problems.inverse_temperatures) - count), "edge")
+        return exact.Equilibrium(*(np.array(field)[chosen] for field in zip(*found.values(), strict=True)))
 
     def nearest(
-        self, key: Hashable, game: TabularGame, inverse_temperature: Any, mean_field: np.ndarray, converged: bool
+        self, problems: Problems, count: int, mean_fields: np.ndarray, converged: np.ndarray
     ) -> exact.Equilibrium:
-        """Of the equilibria found, the nearest to a run's mean field [S]."""
-        nearest = self.first(key, game, inverse_temperature)
-        distance = np.abs(mean_field - nearest.mean_field).sum() if nearest.converged else np.inf
-        if converged and distance > _ELSEWHERE:
-            other = _solved(game, inverse_temperature, mean_field)
-            if other.converged and np.abs(mean_field - other.mean_field).sum() < distance:
-                return other
+        """Of the equilibria found, the nearest to each run's mean field [L, S]."""
+        nearest = self.first(problems, count)
+        distances = np.where(nearest.converged, np.abs(mean_fields - nearest.mean_field).sum(-1), np.inf)
+        strays = np.flatnonzero((converged & (distances > _ELSEWHERE))[:count]).tolist()
+        are_many = len(strays) >= _AT_ONCE and mean_fields.shape[1] <= MOST_MATRIX_STATES
+        for lane, other in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
+            if other.converged and np.abs(mean_fields[lane] - other.mean_field).sum() < distances[lane]:
+                for field, value in zip(nearest, other, strict=True):
+                    np.asarray(field)[lane] = value
         return nearest
 
 
-def errors_of(runs: dict[str, Any], equilibria: list[exact.Equilibrium]) -> dict[str, Any]:
+def errors_of(runs: Run, nearest: exact.Equilibrium, *, on_card: bool) -> dict[str, Any]:
     """The errors of a batch of runs, each against its own equilibrium; NaN where that is not solved."""
-    nearest = jax.tree.map(lambda *leaves: np.stack(leaves), *equilibria)
-    errors = _errors(runs["mean_field"], runs["policy"], runs["history_mean_field"], nearest)
-    return jax.device_get(errors) | {"exact_residual": nearest.residual}
+    errors = _errors(runs.mean_field, runs.policy, runs.history.mean_field, nearest, on_card=on_card)
+    return errors | {"exact_residual": nearest.residual}
 
 
-def _solved(game: TabularGame, inverse_temperature: Any, start: Any = None) -> exact.Equilibrium:
-    """In the runs' precision; again in float64 if that falls short, for want of precision or on a small game."""
-    found = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
-    may_gain = found.drift > _ROUGH if found.converged else found.cause == ROUNDING or is_small(game)
+def _all_solved(problems: Problems, lanes: list[int], starts: Any, at_once: bool) -> list[exact.Equilibrium]:
+    """Some lanes' equilibria, from p₁ or from their `starts` [L, S]."""
+    float64 = jax.enable_x64.value
+
+    def solved(lanes: list[int]) -> list[exact.Equilibrium]:
+        with jax.enable_x64(float64), jax.default_device(devices.host_device()):
+            found: Any = _by_compiled(problems, lanes, starts) if at_once else [None] * len(lanes)
+            return [
+                _solved(problems, lane, None if starts is None else starts[lane], each)
+                for lane, each in zip(lanes, found, strict=True)
+            ]
+
+    if not at_once or len(lanes) <= _AT_ONCE:
+        return solved(lanes)
+    with ThreadPoolExecutor(core_count()) as pool:
+        parts = pool.map(solved, (lanes[first : first + _AT_ONCE] for first in range(0, len(lanes), _AT_ONCE)))
+        return [each for part in parts for each in part]
+
+
+def _by_compiled(problems: Problems, lanes: list[int], starts: Any) -> list[exact.Equilibrium]:
+    rows = np.resize(lanes, _AT_ONCE)
+    own = jax.tree.map(lambda column: column[rows], (problems.swept, problems.inverse_temperatures, starts))
+    arguments = in_working_precision((problems.shared, own, np.arange(_AT_ONCE) < len(lanes)))
+    found = jax.device_get(_solve_in_turn(problems.structure, *arguments))
+    return list(map(exact.Equilibrium._make, zip(*found, strict=True)))[: len(lanes)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _solve_in_turn(structure: Any, shared: list[Any], own: tuple[Any, ...], is_wanted: Array) -> exact.Equilibrium:
+    @jax.jit
+    def one(swept: list[Any], inverse_temperature: Array, start: Array | None) -> exact.Equilibrium:
+        return exact.solve(joined(structure, swept, shared), inverse_temperature, initial_mean_field=start)
+
+    def none(*arguments: Any) -> exact.Equilibrium:
+        return jax.tree.map(jnp.zeros_like, one.eval_shape(*arguments))
+
+    return lax.map(lambda row: lax.cond(row[0], one, none, *row[1]), (is_wanted, own))
+
+
+def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> exact.Equilibrium:
+    """In the runs' precision, unless `found`; again in float64 if that falls short for it, or on a small game."""
+
+    def solve() -> exact.Equilibrium:
+        inverse_temperature = float(problems.inverse_temperatures[lane])
+        return jax.device_get(exact.solve(problems.game(lane), inverse_temperature, initial_mean_field=start))
+
+    found = solve() if found is None else found
+    may_gain = found.drift > _ROUGH if found.converged else found.cause == ROUNDING or is_small(problems.game(lane))
     if jax.enable_x64.value or not may_gain:
         return found
     # Not every function can be read again in another precision.
     with contextlib.suppress(TypeError, ValueError), jax.enable_x64(True):
-        precise = jax.device_get(exact.solve(game, inverse_temperature, initial_mean_field=start))
+        precise = solve()
         return precise if precise.converged else found
     return found
 
 
-@jax.jit
+@Jitted
 @jax.vmap
 def _errors(mean_field: Array, policy: Array, history: Array, nearest: exact.Equilibrium) -> dict[str, Array]:
     errors = {

@@ -7,16 +7,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from sandbox_jax.core import messages, validation
+from sandbox_jax.core.copies import with_fields
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.recipe import rebuildable
-from sandbox_jax.learners import Learner
+from sandbox_jax.games.variants import variants
+from sandbox_jax.learners import LEARNERS, Learner
 from sandbox_jax.run import driver
 from sandbox_jax.storage.outline import LEARNER, SETTING, Axes, as_text, combinations
 
@@ -28,8 +30,7 @@ Learners = Learner | Sequence[Learner] | Mapping[str, Learner]
 GridLike = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Any]] | None
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """One combination: its place along each axis, its values by key, and the game and learner that they make."""
 
     place: tuple[int, ...]
@@ -62,9 +63,12 @@ class Grid:
     @functools.cached_property
     def alike(self) -> list[list[Setting]]:
         """The settings in groups that share one compiled program."""
-        groups: dict[Any, list[Setting]] = {}
+        kinds: dict[Any, int] = {}
+        parts = {id(part): part for setting in self.settings for part in (setting.game, setting.learner)}
+        kind_of = {identity: kinds.setdefault(layout_of(part), len(kinds)) for identity, part in parts.items()}
+        groups: dict[tuple[int, int], list[Setting]] = {}
         for setting in self.settings:
-            groups.setdefault(layout_of((setting.game, setting.learner)), []).append(setting)
+            groups.setdefault((kind_of[id(setting.game)], kind_of[id(setting.learner)]), []).append(setting)
         return list(groups.values())
 
 
@@ -94,29 +98,59 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
     axes = {} if isinstance(learner, Learner) else {LEARNER: [{LEARNER: label} for label in learners]}
     axes |= {name: _checked_axis(name, axis, owners, parts) for name, axis in given.items()}
 
-    def changes(values: Mapping[str, Any], part: str, names: Iterable[str]) -> dict[str, Any]:
-        return {name: values[key] for key, (owner, name) in owners.items() if owner == part and name in names}
-
     # A user's function may do more with an argument than pass it on as the setting of that name.
     arguments_of_build = game.build_arguments if game.recipe.build in CATALOGUE.values() else game.recipe.arguments
     rebuilt = {name for part, name in owners.values() if part == "game" and name in arguments_of_build}
+    places, values = zip(*combinations(axes), strict=True)
     builds: dict[str, Game] = {}
-    made: dict[Any, Any] = {}
 
-    def variant(original: Any, settings: Mapping[str, Any]) -> Any:
-        if (key := (id(original), *settings.items())) not in made:
-            made[key] = original.replace(**settings) if settings else original
-        return made[key]
+    def build(_: Game, choices: list[dict[str, Any]]) -> list[Game]:
+        for each in choices:
+            builds[as_text(each)] = _sharing_tables(game.rebuilt(**each), game) if each else game
+        return list(builds.values())
 
-    settings = []
-    for place, values in combinations(axes):
-        if (choice := as_text(arguments := changes(values, "game", rebuilt))) not in builds:
-            builds[choice] = _sharing_tables(game.rebuilt(**arguments), game) if arguments else game
-        base = learners[values[LEARNER]] if LEARNER in values else parts[LEARNER][0]
-        changed_game = variant(builds[choice], changes(values, "game", game.settings.keys() - rebuilt))
-        settings.append(Setting(place, values, changed_game, variant(base, changes(values, LEARNER, base.settings))))
+    def changed(originals: list[Any], part: str, names: Callable[[Any], Any], make: Callable[..., Any]) -> list[Any]:
+        own = {name: key for key, (owner, name) in owners.items() if owner == part}
+        return _changed(originals, values, lambda each: {name: own[name] for name in own if name in names(each)}, make)
+
+    games = changed([game] * len(values), "game", lambda _: rebuilt, build)
+    games = changed(games, "game", lambda _: game.settings.keys() - rebuilt, variants)
+    chosen = [learners[row[LEARNER]] if LEARNER in row else parts[LEARNER][0] for row in values]
+    chosen = changed(chosen, LEARNER, lambda each: each.settings, _learner_variants)
+    settings = list(map(Setting, places, values, games, chosen))
     swept = {part: {name for owner, name in owners.values() if owner == part} for part in parts}
     return Grid(axes, seed_list, settings, game, learners, swept, builds)
+
+
+def _changed(
+    originals: list[Any], values: Sequence[Mapping[str, Any]], keys_of: Callable[[Any], Any], make: Callable[..., Any]
+) -> list[Any]:
+    """Each setting's original, changed by its values. Equal ones are made once, and all of one original together.
+
+    Args:
+        keys_of: For an original, the grid's key for each name that changes it.
+        make: From an original and a list of changes by name, to as many changed ones.
+    """
+    rows: dict[int, list[int]] = {}
+    for row, original in enumerate(originals):
+        rows.setdefault(id(original), []).append(row)
+    changed = list(originals)
+    for own in rows.values():
+        keys = keys_of(original := originals[own[0]])
+        wanted = [tuple([values[row][key] for key in keys.values()]) for row in own]
+        choices = dict.fromkeys(wanted)
+        found = make(original, [dict(zip(keys, choice, strict=True)) for choice in choices])
+        made = dict(zip(choices, found, strict=True))
+        for row, choice in zip(own, wanted, strict=True):
+            changed[row] = made[choice]
+    return changed
+
+
+def _learner_variants(learner: Learner, changes: list[dict[str, Any]]) -> list[Learner]:
+    """Each value has passed its own rule. Only a user's learner may check or derive more when it is made."""
+    if type(learner) in LEARNERS.values():
+        return [with_fields(learner, **each) for each in changes]
+    return [learner.replace(**each) if each else learner for each in changes]
 
 
 def _first_built(build: Callable[..., Game], given: Axes) -> Game:
@@ -199,6 +233,7 @@ def _checked_axis(
         part, name = owners[key]
         holders = [each for each in parts[part] if name in _variable(each)]
         present = [_variable(each)[name] for each in holders]
+        is_table = np.ndim(present[0]) > 0
         for step, row in zip(steps, checked, strict=True):
             if key not in step and len(set(map(repr, present))) > 1:
                 raise ValueError(f"The learners differ in {name}, so every setting of the list must give it.")
@@ -208,7 +243,7 @@ def _checked_axis(
                 value = float(str(np.float32(value)))
             for each in holders:
                 value = each.checked_setting(name, value)
-            if not isinstance(value, int | float) or np.ndim(present[0]):
+            if not isinstance(value, int | float) or is_table:
                 raise ValueError(
                     f"grid key {key!r} holds {validation.shown(value)}: only numbers and switches can be swept."
                 )

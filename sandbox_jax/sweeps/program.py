@@ -6,13 +6,14 @@ import functools
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from sandbox_jax import exact
-from sandbox_jax.core.compiling import jit_by_work
+from sandbox_jax.core.compiling import Jitted
+from sandbox_jax.core.devices import Card
 from sandbox_jax.core.operators import in_working_precision
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
@@ -20,10 +21,17 @@ from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
 from sandbox_jax.storage import checkpoints
 from sandbox_jax.storage.rows import VERSIONS, Rows, RunName
 from sandbox_jax.sweeps import variables
-from sandbox_jax.sweeps.errors import Equilibria, errors_of
+from sandbox_jax.sweeps.errors import Equilibria, Problems, errors_of, joined
 
 # A call of the compiled loop cannot be interrupted, so each is kept about this short.
 _CALL_SECONDS = 0.25
+
+
+class Site(NamedTuple):
+    """A device, and what kind of card it is; None for a CPU."""
+
+    device: jax.Device
+    card: Card | None
 
 
 @dataclasses.dataclass
@@ -31,6 +39,7 @@ class Batch:
     """Runs that take their steps together. A short batch repeats its last run, to keep the compiled shape.
 
     Attributes:
+        places: The runs' numbers in their group.
         swept: For each leaf of (game, learner), its values along the batch; None for a leaf that all share.
         parked: Saved states to go on from, for all of the runs or some.
         states: The runs' states on a device.
@@ -44,6 +53,7 @@ class Batch:
     """
 
     runs: list[RunName]
+    places: np.ndarray
     swept: list[Any]
     seeds: np.ndarray
     parked: list[Rows] = dataclasses.field(default_factory=list)
@@ -66,6 +76,7 @@ class Program:
         is_swept: For each leaf of (game, learner).
         backend: What the user asked for. Each machine settles it for itself.
         is_brief: Whether a run's verdict is so little work that optimising its code would not pay.
+        solves_many: Whether there are so many equilibria to find that compiling the solver whole pays.
     """
 
     game: Any
@@ -76,35 +87,43 @@ class Program:
     float64: bool
     with_errors: bool
     is_brief: bool
+    solves_many: bool
 
     @functools.cached_property
     def _equilibria(self) -> Equilibria:
-        return Equilibria()
+        return Equilibria(self.solves_many)
 
     @functools.cached_property
     def _flat(self) -> tuple[Any, list[Any]]:
         leaves, structure = jax.tree.flatten((self.game, self.learner))
         return structure, [None if swept else leaf for swept, leaf in zip(self.is_swept, leaves, strict=True)]
 
-    def warm_up(self, batch: Batch, device: jax.Device | None) -> None:
+    def warm_up(self, batch: Batch, site: Site) -> None:
         """Compile all that `work` will call. While one thread traces or builds the kernel, XLA compiles for others."""
-        with self._placed(device):
+        with self._placed(site):
             numbers = self._numbers(batch)
 
         def solve_first() -> None:
-            with self._placed(device):
-                equilibria.first(*self._setting(batch, 0))
+            with self._placed(site):
+                equilibria.first(self._problems(batch), 1)
 
         def conclude_first(states: Any) -> None:
-            with self._placed(device):
-                self._concluded(numbers, states)
+            with self._placed(site):
+                self._concluded(numbers, states, site)
 
         equilibria = self._equilibria
-        with ThreadPoolExecutor(2) as pool, self._placed(device):
+        with ThreadPoolExecutor(2) as pool, self._placed(site):
             if self.with_errors:
                 pool.submit(solve_first)
-            pool.submit(conclude_first, _start(*numbers, batch.seeds, self.record, is_brief=self.is_brief))
-            _advance(*numbers, self._started(batch, numbers), np.int32(0))
+            pool.submit(conclude_first, self._blank(batch, numbers, site))
+            _advance(*numbers, self._started(batch, numbers, site), np.int32(0), on_card=bool(site.card))
+
+    def calls_host(self, batch: Batch, site: Site) -> bool:
+        """Whether an episode runs any Python."""
+        with self._placed(site):
+            numbers = self._numbers(batch)
+            states = _start.usual.eval_shape(*numbers, batch.seeds, self.record)
+            return "pure_callback[" in str(_advance.usual.trace(*numbers, states, np.int32(0)).jaxpr)
 
     def checkpoint(self, batch: Batch) -> Rows:
         """A paused batch's states as plain arrays."""
@@ -113,25 +132,25 @@ class Program:
         beside = self._versions(batch) | {"clock": np.tile(batch.clock, (len(batch.runs), 1))}
         return checkpoints.stored(self.learner, batch.runs, batch.states, beside)
 
-    def work(self, batch: Batch, seconds: float, device: jax.Device | None) -> Batch:
+    def work(self, batch: Batch, seconds: float, site: Site) -> Batch:
         """Take a batch on for about that long, but at least one episode; and measure its runs if they end."""
-        with self._placed(device):
+        with self._placed(site):
             began, numbers = time.perf_counter(), self._numbers(batch)
             if batch.states is None:
-                self._resume(batch, numbers)
+                self._resume(batch, numbers, site)
             while batch.done < self.learner.episodes:
-                self._call(batch, numbers)
+                self._call(batch, numbers, site)
                 if time.perf_counter() + _CALL_SECONDS > began + seconds:
                     break
             if batch.done == self.learner.episodes:
-                batch.outcome, batch.states = self._outcome(batch, numbers), None
+                batch.outcome, batch.states = self._outcome(batch, numbers, site), None
         batch.seconds += time.perf_counter() - began
         return batch
 
     @contextlib.contextmanager
-    def _placed(self, device: jax.Device | None) -> Iterator[None]:
+    def _placed(self, site: Site) -> Iterator[None]:
         """JAX keeps the precision and the device for each thread."""
-        with jax.enable_x64(self.float64), jax.default_device(device):
+        with jax.enable_x64(self.float64), jax.default_device(site.device):
             yield
 
     def _versions(self, batch: Batch) -> dict[str, np.ndarray]:
@@ -141,28 +160,31 @@ class Program:
     def _numbers(self, batch: Batch) -> tuple[Any, list[Any], list[Any]]:
         return self._flat[0], *in_working_precision((batch.swept, self._flat[1]))
 
-    def _started(self, batch: Batch, numbers: tuple[Any, ...]) -> Any:
-        # The device is settled, so there is no need to trace the scan beside the kernel.
-        backend = Backend(choose_backend(self.backend, self.game).target)
-        return _start(*numbers, batch.seeds, self.record, is_brief=self.is_brief)._replace(backend=backend)
+    def _blank(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> Any:
+        return _start(*numbers, batch.seeds, self.record, is_brief=self.is_brief, on_card=bool(site.card))
 
-    def _resume(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
-        batch.states = self._started(batch, numbers)
+    def _started(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> Any:
+        # The device is settled, so there is no need to trace the scan beside the kernel.
+        backend = Backend(choose_backend(self.backend, self.game, site.card).kernel)
+        return self._blank(batch, numbers, site)._replace(backend=backend)
+
+    def _resume(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> None:
+        batch.states = self._started(batch, numbers, site)
         clocks = np.zeros((len(batch.seeds), 1 + batch.states.history.episode.shape[1]))
         batch.first_versions = np.full(len(batch.seeds), self.learner.version)
         if batch.parked:
             beside = {VERSIONS[0]: batch.first_versions, "clock": clocks}
             batch.states = checkpoints.restored(
-                self.learner, batch.runs, batch.states, beside, batch.parked, lambda lane: self._setting(batch, lane)[1]
+                self.learner, batch.runs, batch.states, beside, batch.parked, self._problems(batch).game
             )
         batch.clock, batch.parked = clocks[clocks[:, 0].argmax()], []
         batch.done = int(np.min(np.asarray(batch.states.episodes_done)))
 
-    def _call(self, batch: Batch, numbers: tuple[Any, ...]) -> None:
+    def _call(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> None:
         # At most doubling times the early episodes too, which need not cost what later ones do.
         stride = min(max(min(int(_CALL_SECONDS / batch.pace), batch.done), 1), self.learner.episodes - batch.done)
         began, until = time.perf_counter(), batch.done + stride
-        batch.states = jax.block_until_ready(_advance(*numbers, batch.states, np.int32(until)))
+        batch.states = jax.block_until_ready(_advance(*numbers, batch.states, np.int32(until), on_card=bool(site.card)))
         batch.pace = (time.perf_counter() - began) / stride
         share, every = batch.pace / len(batch.seeds), self.record.every or 1
         records = np.arange(batch.done // every + 1, until // every + 1)
@@ -170,64 +192,57 @@ class Program:
         batch.clock[0] += share * stride
         batch.done = until
 
-    def _setting(self, batch: Batch, lane: int) -> tuple[Any, Any, float]:
-        """What tells a lane's game and λ from the others, and those two."""
-        swept = [None if column is None else column[lane] for column in batch.swept]
-        game, learner = _joined(self._flat[0], swept, self._flat[1])
-        own = swept[: len(jax.tree.leaves(game))]
-        key = (float(learner.inverse_temperature), *(leaf.tobytes() for leaf in own if leaf is not None))
-        return key, game, key[0]
+    def _problems(self, batch: Batch) -> Problems:
+        structure, shared = self._flat
+        inverse_temperature = joined(structure, batch.swept, shared)[1].inverse_temperature
+        of_game = structure.children()[0]
+        own = slice(of_game.num_leaves)
+        return Problems(of_game, batch.swept[own], shared[own], np.broadcast_to(inverse_temperature, len(batch.seeds)))
 
-    def _concluded(self, numbers: tuple[Any, ...], states: Any) -> Any:
-        return _conclude(*numbers, states._replace(backend=SCAN), self.with_errors, is_brief=self.is_brief)
+    def _concluded(self, numbers: tuple[Any, ...], states: Any, site: Site) -> Any:
+        states = states._replace(backend=SCAN)
+        return _conclude(*numbers, states, self.with_errors, is_brief=self.is_brief, on_card=bool(site.card))
 
-    def _outcome(self, batch: Batch, numbers: tuple[Any, ...]) -> Rows:
-        runs, exploitability = jax.device_get(self._concluded(numbers, batch.states))
-        arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:])
+    def _outcome(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> Rows:
+        runs, exploitability = self._concluded(numbers, batch.states, site)
+        errors = {}
         if self.with_errors:
-            nearest = [
-                self._equilibria.nearest(*self._setting(batch, lane), runs.mean_field[lane], runs.converged[lane])
-                for lane in range(len(batch.runs))
-            ]
-            # The lanes that repeat the last run are not solved for again.
-            nearest += nearest[-1:] * (len(batch.seeds) - len(nearest))
-            arrays |= errors_of(arrays, nearest) | {"exploitability": exploitability}
-        (device,) = batch.states.key.devices()
+            found = jax.device_get((runs.mean_field, runs.converged))
+            nearest = self._equilibria.nearest(self._problems(batch), len(batch.runs), *found)
+            errors = errors_of(runs, nearest, on_card=bool(site.card)) | {"exploitability": exploitability}
+        runs, errors = jax.device_get((runs, errors))
+        arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:]) | errors
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
         return Rows(
             batch.runs,
             arrays | self._versions(batch),
             backends=[batch.states.backend.name],
-            devices=[device.device_kind],
+            devices=[site.card.kind if site.card else site.device.device_kind],
         )
 
 
-def _joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
-    return jax.tree.unflatten(structure, [b if a is None else a for a, b in zip(swept, shared, strict=True)])
-
-
-@functools.partial(jit_by_work, static_argnums=0)
+@functools.partial(Jitted, static_argnums=0)
 def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, record: Record) -> Any:
     def one(swept: list[Any], seed: Any) -> Any:
         key = jax.random.key_data(jax.random.key(seed, impl="threefry2x32"))
-        return driver.start(*_joined(structure, swept, shared), key, record)
+        return driver.start(*joined(structure, swept, shared), key, record)
 
     # A weakly typed leaf would come back from a checkpoint as another type, and be compiled for again.
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), jax.vmap(one)(swept, seeds))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=3)
+@functools.partial(Jitted, static_argnums=0, donate_argnums=3)
 def _advance(structure: Any, swept: list[Any], shared: list[Any], states: Any, until: Any) -> Any:
     def one(swept: list[Any], state: Any) -> Any:
-        return driver.advance(*_joined(structure, swept, shared), state, until)
+        return driver.advance(*joined(structure, swept, shared), state, until)
 
     return jax.vmap(one)(swept, states)
 
 
-@functools.partial(jit_by_work, static_argnums=(0, 4))
+@functools.partial(Jitted, static_argnums=(0, 4))
 def _conclude(structure: Any, swept: list[Any], shared: list[Any], states: Any, with_errors: bool) -> Any:
     def one(swept: list[Any], state: Any) -> Any:
-        game, learner = _joined(structure, swept, shared)
+        game, learner = joined(structure, swept, shared)
         run = driver.conclude(game, learner, state)
         return run, exact.exploitability(game, run.policy, run.mean_field) if with_errors else None
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,16 @@ from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import BACKENDS, choose_backend
 from sandbox_jax.storage import files, netcdf, store
-from sandbox_jax.storage.checkpoints import Checkpoints
 from sandbox_jax.storage.outline import LEARNER, sizes_in_bytes
 from sandbox_jax.storage.results import Results
 from sandbox_jax.storage.rows import FORMAT_VERSION
 from sandbox_jax.sweeps import identity, saving, variables
-from sandbox_jax.sweeps.batches import Group
+from sandbox_jax.sweeps.batches import Backlog, Group
+from sandbox_jax.sweeps.cluster import ClusterWorkers
 from sandbox_jax.sweeps.grid import Games, Grid, GridLike, Learners, make_grid
-from sandbox_jax.sweeps.workers import ClusterWorkers, LocalWorkers, Task, Workers
+from sandbox_jax.sweeps.machines import default_place, local_machine
+from sandbox_jax.sweeps.shifts import shifts_of
+from sandbox_jax.sweeps.workers import Workers
 
 
 def sweep(
@@ -52,7 +54,8 @@ def sweep(
         grid: Lists of values for settings of the learner or the game, to be combined in every way. Or a list of
             settings, as `search` makes, which may also stand under the key "setting" beside other keys.
         out: A folder to save in as the sweep goes. The same call goes on from what it holds.
-        backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
+        backend: "native" for the compiled kernel, "scan" for plain JAX, both on JAX's default device. Or "auto"
+            for the kernel where it can run, on a GPU or on the CPU, whichever will end sooner.
         record: Which history to keep.
         errors: Measure each run against the exact equilibrium, where the model is known.
         overwrite: Start afresh, in place of what `out` holds.
@@ -72,9 +75,7 @@ def sweep(
     outline = checked.outline(saved=folder is not None)
     outline.attrs |= {"description": str(description)} if description else {}
     with contextlib.ExitStack() as stack:
-        workers = checked.workers(client)
-        stack.callback(workers.stop)
-        sizes = [group.batch_size(workers.machine, checked.batch_size) for group in checked.groups]
+        cluster = checked.cluster(client, stack)
         if folder is not None:
             stack.enter_context(store.claimed(folder))
             outline = outline.assign_attrs(config=json.dumps(config := checked.identity()))
@@ -82,7 +83,7 @@ def sweep(
                 return finished
         results = Results(outline)
         saver = None if folder is None else saving.Saver(folder, results)
-        compile_seconds = _learn(checked.groups, sizes, workers, results, saver, stack.enter_context(_bar(progress)))
+        compile_seconds = _learn(checked, cluster, results, saver, stack.enter_context(_bar(progress)), stack)
         dataset = results.dataset().assign_attrs(compile_seconds=compile_seconds)
         if folder is not None:
             store.finish(folder, dataset)
@@ -97,15 +98,13 @@ class CheckedSweep:
     ) -> None:
         messages.known(backend, BACKENDS, "backend")
         self.grid, self._backend = grid, backend
-        self.batch_size = (
-            batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)
-        )
+        asked = batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)
         self._errors = validation.FLAG("errors", errors) and isinstance(grid.game, TabularGame)
         # A folder's cadence holds for new runs too, even if they are too short to record anything at it.
         saved = None if folder is None else saving.saved_record(folder)
         learners = [group[0].learner for group in grid.alike]
         self._record = saved if saved and record in (None, saved) else driver.fitted_record(record, *learners)
-        self.groups = [Group(group, grid.seeds, self._record, backend, self._errors) for group in grid.alike]
+        self.groups = [Group(group, grid.seeds, self._record, backend, self._errors, asked) for group in grid.alike]
 
     def identity(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION} | identity.identity_of(self.grid, self._record, self._errors)
@@ -116,8 +115,9 @@ class CheckedSweep:
         sizes, remedy = sizes_in_bytes(outline), "Record less history, or split the sweep."
         memory.require(sum(sizes.values()), limits.host_bytes(), "The results", remedy)
         if saved:
-            largest = max(sizes, key=lambda name: sizes[name])
-            memory.require(sizes[largest], netcdf.MOST_VARIABLE_BYTES, f"In the results file, {largest}", remedy)
+            # The largest variable may be of any size.
+            second = sorted(sizes, key=lambda name: sizes[name])[-2]
+            memory.require(sizes[second], netcdf.MOST_VARIABLE_BYTES, f"In the results file, {second}", remedy)
         grid = self.grid
         settings = {label: identity.unswept(grid, LEARNER, each.settings) for label, each in grid.learners.items()}
         return outline.assign_attrs(
@@ -129,13 +129,20 @@ class CheckedSweep:
             **{f"{package}_version": version for package, version in identity.versions().items()},
         )
 
-    def workers(self, client: Any) -> Workers:
+    def cluster(self, client: Any, stack: contextlib.ExitStack) -> Workers | None:
+        """The client's workers, if there is one. A backend or a batch size that cannot be is refused here."""
         if client is not None:
-            return ClusterWorkers(client)
-        # A refusal comes before the folder is touched. Otherwise the kernel is built while XLA compiles.
-        for group in self.groups if self._backend == "native" else ():
-            choose_backend(self._backend, group.program.game)
-        return LocalWorkers(max(group.path_bytes for group in self.groups))
+            stack.callback((workers := ClusterWorkers(client, self.groups)).stop)
+            for group in self.groups:
+                workers.batch_sizes(group)
+            return workers
+        place = default_place()
+        for group in self.groups:
+            local_machine(place, max(each.path_bytes for each in self.groups)).batch_size(group)
+            # Otherwise the kernel is built while XLA compiles.
+            if self._backend == "native":
+                choose_backend(self._backend, group.program.game, place.card)
+        return None
 
 
 def _begin(folder: Path, outline: xr.Dataset, config: Mapping[str, Any], overwrite: bool) -> xr.Dataset | None:
@@ -156,26 +163,28 @@ def _begin(folder: Path, outline: xr.Dataset, config: Mapping[str, Any], overwri
 
 
 def _learn(
-    groups: list[Group], sizes: list[int], workers: Workers, results: Results, saver: saving.Saver | None, bar: Progress
+    checked: CheckedSweep,
+    cluster: Workers | None,
+    results: Results,
+    saver: saving.Saver | None,
+    bar: Progress,
+    stack: contextlib.ExitStack,
 ) -> float:
-    """Do the runs that `results` lacks. Returns the seconds spent compiling."""
-    finished = results.arrays["finished"].copy()
-    checkpoints = Checkpoints() if saver is None else saver.checkpoints
+    """Do the runs that `results` lacks. Returns the seconds spent placing and compiling."""
     if saver is not None:
-        saver.warn_of_versions(groups)
-
-    def tasks(group: Group, size: int) -> Iterator[Task]:
-        return ((group.program, batch) for batch in group.batches(size, finished, checkpoints))
-
-    task = bar.add_task(
-        "Compiling", total=sum(each.runs_left(finished) * each.steps_per_run for each in groups), start=False
-    )
+        saver.warn_of_versions(checked.groups)
+    checkpoints = None if saver is None else saver.checkpoints
+    backlogs = [Backlog(group, results.arrays["finished"], checkpoints) for group in checked.groups]
+    task = bar.add_task("Compiling", total=sum(len(each) * each.group.steps_per_run for each in backlogs), start=False)
     began = time.perf_counter()
-    workers.warm_up([first for pair in zip(groups, sizes, strict=True) if (first := next(tasks(*pair), None))])
+    shifts = shifts_of(backlogs, cluster, stack)
+    for shift in shifts:
+        for backlog in shift.backlogs:
+            shift.workers.warm_up(backlog)
     compile_seconds, reported = (last := time.perf_counter()) - began, dict[Any, int]()
     bar.reset(task, description="Learning")
     try:
-        for turn in workers.turns(each for pair in zip(groups, sizes, strict=True) for each in tasks(*pair)):
+        for turn in (turn for shift in shifts for turn in shift.workers.turns(shift.backlogs)):
             results.seconds, last = results.seconds + (now := time.perf_counter()) - last, now
             if turn is not None:
                 program, batch = turn
@@ -191,7 +200,7 @@ def _learn(
                 saver.flush(if_due=True)
     except KeyboardInterrupt:
         if saver is not None:
-            for paused in workers.abandon():
+            for paused in (task for shift in shifts for task in shift.workers.abandon()):
                 saver.keep(*paused)
         raise
     finally:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sandbox_jax.core import memory
 from sandbox_jax.run.history import Record
 from sandbox_jax.storage import files, store
 from sandbox_jax.storage.checkpoints import Checkpoints
@@ -27,6 +28,8 @@ PIECE_SECONDS, CHECKPOINT_SECONDS = 2.0, 4.0
 _PIECE_BYTES = 2**20
 # Where states are so large that saving them is slow, it is spaced out to take this share of the time.
 _MOST_SAVING_SHARE = 0.04
+# About what copying, summing and writing a large state comes to.
+_BYTES_A_SECOND = 5e8
 _MOST_SHOWN = 6
 
 
@@ -96,6 +99,12 @@ def _whole(folder: Path, kind: str) -> Iterator[Rows]:
             yield rows
 
 
+def _spacing(batch: Batch) -> float:
+    """The seconds to a batch's first checkpoint, whose own time is not yet known."""
+    size = memory.tree_bytes(batch.states or [rows.arrays for rows in batch.parked])
+    return max(CHECKPOINT_SECONDS, size / _BYTES_A_SECOND / _MOST_SAVING_SHARE)
+
+
 class Saver:
     """Fills `results` from a folder's pieces, and then adds to the folder."""
 
@@ -113,9 +122,10 @@ class Saver:
         """Say so, before any work, if the folder's runs were made by other versions of their learners."""
         found = set[tuple[str, int, int]]()
         for group in groups:
-            learner, runs = group.program.learner, group.runs()
-            saved = [self._results.rows(runs, 0, VERSIONS), *self.checkpoints.of(runs)]
-            versions = np.unique(np.concatenate([rows.arrays[name] for rows in saved for name in VERSIONS]))
+            learner, runs = group.program.learner, np.arange(group.run_count if self.checkpoints else 0)
+            saved = [group.own(self._results.arrays[name]) for name in VERSIONS]
+            saved += [rows.arrays[name] for rows in self.checkpoints.of(group.names(runs)) for name in VERSIONS]
+            versions = np.unique(np.concatenate(saved))
             found |= {(learner.name, int(old), learner.version) for old in versions[np.isfinite(versions)]}
         for name, old, new in sorted(found):
             if old != new:
@@ -130,7 +140,7 @@ class Saver:
         if batch.outcome is not None:
             self._waiting.append(batch.runs)
             self._due.pop(batch.runs[0], None)
-        elif now >= self._due.setdefault(batch.runs[0], batch.began + CHECKPOINT_SECONDS):
+        elif now >= self._due.setdefault(batch.runs[0], batch.began + _spacing(batch)):
             self.keep(program, batch)
             taken = time.perf_counter() - now
             self._due[batch.runs[0]] = now + max(CHECKPOINT_SECONDS, taken / _MOST_SAVING_SHARE)

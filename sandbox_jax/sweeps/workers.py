@@ -1,66 +1,81 @@
-"""Where batches run: on this machine's cores and devices, or on a Dask cluster. Both are executors of short turns."""
+"""Workers take batches in short turns. These are this machine's cores and devices; `cluster` has a Dask cluster's."""
 
 import abc
-import copy
-import dataclasses
-import functools
-import itertools
-import pickle
-import sys
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any, NamedTuple
 
-from sandbox_jax.core import memory
-from sandbox_jax.sweeps import batches
-from sandbox_jax.sweeps.batches import Machine
-from sandbox_jax.sweeps.program import Batch, Program
+from sandbox_jax.storage.rows import RunName
+from sandbox_jax.sweeps.batches import Backlog, Group
+from sandbox_jax.sweeps.machines import Place, local_machine
+from sandbox_jax.sweeps.program import Batch, Program, Site
 
-# A turn on a cluster sends the states there and back, so it is longer.
-_LOCAL_TURN_SECONDS, _CLUSTER_TURN_SECONDS = 0.5, 4.0
+_TURN_SECONDS = 0.5
 # Saving is looked at this often while no batch is back; and Ctrl-C waits this long for turns to end.
-_WAKE_SECONDS, _PARTING_SECONDS = 0.5, 2.0
-USER_MODULE_PREFIX = "_sandbox_jax_user_"
+WAKE_SECONDS, _PARTING_SECONDS = 0.5, 2.0
+# A batch that loses its worker this often in a row is taken to be the cause.
+_MOST_LOSSES = 4
 
 Task = tuple[Program, Batch]
 
 
+class Turn(NamedTuple):
+    """A batch as it was handed out, and the seat that it takes up."""
+
+    backlog: Backlog
+    batch: Batch
+    seat: Any
+
+
 class Workers(abc.ABC):
-    machine: Machine
-    _executor: Executor
+    """A seat is room for one batch on one worker."""
 
     def __init__(self) -> None:
-        self._running: dict[Future[Batch], tuple[Program, int]] = {}
+        self._running: dict[Future[Batch], Turn] = {}
+        self._losses = Counter[RunName]()
 
     @abc.abstractmethod
-    def warm_up(self, tasks: list[Task]) -> None:
-        """Compile each task's program."""
+    def batch_sizes(self, group: Group) -> list[int]:
+        """That of each batch that can run at once."""
 
     @abc.abstractmethod
-    def _submit(self, program: Program, batch: Batch, slot: int) -> Future[Batch]: ...
+    def warm_up(self, backlog: Backlog) -> None:
+        """Compile its program, unless the workers do so on their first turn."""
 
-    def _most_running(self) -> int:
-        return self.machine.slots
+    @abc.abstractmethod
+    def _seats(self) -> list[Any]:
+        """Those that there are now, in the order in which to fill them."""
 
-    def turns(self, tasks: Iterable[Task]) -> Iterator[tuple[Program, Batch] | None]:
+    @abc.abstractmethod
+    def _batch_size(self, seat: Any, group: Group) -> int: ...
+
+    @abc.abstractmethod
+    def _may_go_on(self, turn: Turn, seat: Any) -> bool:
+        """Whether a paused batch can take its next turn in a seat."""
+
+    @abc.abstractmethod
+    def _submit(self, program: Program, batch: Batch, seat: Any) -> Future[Batch]: ...
+
+    def turns(self, backlogs: list[Backlog]) -> Iterator[Task | None]:
         """Each batch after each of its turns, until all have ended; and None now and then while none is back."""
-        tasks = iter(tasks)
-        while True:
-            busy = {slot for _, slot in self._running.values()}
-            free = [slot for slot in range(self._most_running()) if slot not in busy]
-            for slot, (program, batch) in zip(free, tasks, strict=False):
-                self._running[self._submit(program, batch, slot)] = program, slot
-            if not self._running:
-                return
-            back = wait(self._running, _WAKE_SECONDS, FIRST_COMPLETED).done
+        self._hand_out(backlogs)
+        while self._running or any(backlogs):
+            back = wait(self._running or [Future()], WAKE_SECONDS, FIRST_COMPLETED).done
             if not back:
                 yield None
+                self._hand_out(backlogs)
             for future in back:
-                (program, slot), batch = self._running[future], future.result()
-                yield program, batch
+                turn = self._running[future]._replace(batch=future.result())
+                del self._losses[turn.batch.runs[0]]
+                if turn.batch.outcome is not None:
+                    # The next batch need not wait while this one is stored.
+                    self._running[future] = turn._replace(seat=None)
+                    self._hand_out(backlogs)
+                yield turn.backlog.group.program, turn.batch
                 del self._running[future]
-                if batch.outcome is None:
-                    self._running[self._submit(program, batch, slot)] = program, slot
+                if turn.batch.outcome is None:
+                    self._hand_out(backlogs, turn)
 
     def abandon(self) -> list[Task]:
         """Give no batch another turn. Returns those whose last one ends well within a moment."""
@@ -68,80 +83,72 @@ class Workers(abc.ABC):
         ended = wait(running, _PARTING_SECONDS)
         for future in ended.not_done:
             future.cancel()
-        return [(running[future][0], future.result()) for future in ended.done if future.exception() is None]
+        fine = [future for future in ended.done if future.exception() is None]
+        return [(running[future].backlog.group.program, future.result()) for future in fine]
 
     def stop(self) -> None:
         self.abandon()
-        self._executor.shutdown(wait=False)
+
+    def _hand_out(self, backlogs: list[Backlog], paused: Turn | None = None) -> None:
+        seats = dict.fromkeys(self._seats())
+        for future, turn in list(self._running.items()):
+            if turn.seat in seats:
+                del seats[turn.seat]
+            elif future.cancel():
+                del self._running[future]
+                self._take_back(turn)
+        if paused is not None:
+            if (seat := next((each for each in seats if self._may_go_on(paused, each)), None)) is None:
+                paused.backlog.put_back(paused.batch)
+            else:
+                del seats[seat]
+                self._begin(paused._replace(seat=seat))
+        for seat in seats:
+            if (backlog := next(filter(None, backlogs), None)) is not None:
+                self._begin(Turn(backlog, backlog.take(self._batch_size(seat, backlog.group)), seat))
+
+    def _take_back(self, turn: Turn) -> None:
+        """A batch whose worker is gone."""
+        turn.backlog.put_back(turn.batch)
+        self._losses[first := turn.batch.runs[0]] += 1
+        if self._losses[first] == _MOST_LOSSES:
+            raise OSError(
+                f"{_MOST_LOSSES} workers in a row died with the batch of seed {first[1]} at {first[0]}. "
+                "See their logs: if memory ran out, lower batch_size."
+            )
+
+    def _begin(self, turn: Turn) -> None:
+        self._running[self._submit(turn.backlog.group.program, turn.batch, turn.seat)] = turn
 
 
 class LocalWorkers(Workers):
     """A thread for each core or each device. A batch stays on its device."""
 
-    def __init__(self, largest_path_bytes: int) -> None:
+    def __init__(self, place: Place, groups: list[Group]) -> None:
         super().__init__()
-        self.machine = batches.local_machine(largest_path_bytes)
-        self._devices = batches.local_devices()[: self.machine.slots]
+        self.machine = local_machine(place, max(group.path_bytes for group in groups))
+        self._sites = [Site(device, place.card) for device in place.devices[: self.machine.slots]]
         self._executor = ThreadPoolExecutor(self.machine.slots)
 
-    def warm_up(self, tasks: list[Task]) -> None:
-        for (program, batch), device in itertools.product(tasks, self._devices):
-            program.warm_up(batch, device)
+    def batch_sizes(self, group: Group) -> list[int]:
+        return [self.machine.batch_size(group)] * self.machine.slots
 
-    def _submit(self, program: Program, batch: Batch, slot: int) -> Future[Batch]:
-        return self._executor.submit(program.work, batch, _LOCAL_TURN_SECONDS, self._devices[slot % len(self._devices)])
+    def warm_up(self, backlog: Backlog) -> None:
+        for site in self._sites:
+            backlog.group.program.warm_up(backlog.first(self.machine.batch_size(backlog.group)), site)
 
+    def stop(self) -> None:
+        super().stop()
+        self._executor.shutdown(wait=False)
 
-class ClusterWorkers(Workers):
-    """Dask places the turns, and repeats those of a worker that dies. Workers need no shared disk."""
+    def _seats(self) -> list[Any]:
+        return list(range(self.machine.slots))
 
-    def __init__(self, client: Any) -> None:
-        super().__init__()
-        if not hasattr(client, "get_executor"):
-            raise ValueError(f"client = {client!r} is not allowed: it must be a dask.distributed.Client.")
-        self._client, self._executor = client, client.get_executor(pure=False)
-        self._payloads: dict[int, bytes] = {}
-        on_cpu, bytes_per_slot = self._executor.submit(_describe_worker).result()
-        self.machine = Machine(on_cpu, max(sum(client.nthreads().values()), 1), bytes_per_slot)
+    def _batch_size(self, seat: int, group: Group) -> int:
+        return self.machine.batch_size(group)
 
-    def warm_up(self, tasks: list[Task]) -> None:
-        """Workers compile on their first turn. Packing each program once lets them recognise it later."""
-        import cloudpickle
+    def _may_go_on(self, turn: Turn, seat: int) -> bool:
+        return seat == turn.seat
 
-        # A file beside a config is not on the workers' path, so its code must travel too.
-        for name in [name for name in sys.modules if name.startswith(USER_MODULE_PREFIX)]:
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-        self._payloads = {
-            id(program): cloudpickle.dumps((program, dataclasses.replace(batch, parked=[]))) for program, batch in tasks
-        }
-
-    def _most_running(self) -> int:
-        """A queue keeps workers busy while results travel, and tells an adaptive cluster to grow."""
-        return 2 * sum(self._client.nthreads().values()) + 2
-
-    def _submit(self, program: Program, batch: Batch, slot: int) -> Future[Batch]:
-        return self._executor.submit(_cluster_turn, self._payloads[id(program)], batch, _CLUSTER_TURN_SECONDS)
-
-
-def _describe_worker() -> tuple[bool, int]:
-    from distributed import get_worker
-
-    worker, on_cpu = get_worker(), memory.default_device().platform == "cpu"
-    available = (on_cpu and worker.memory_manager.memory_limit) or memory.device_bytes()
-    return on_cpu, available // 2 // worker.state.nthreads
-
-
-@functools.lru_cache(maxsize=16)
-def _unpacked(payload: bytes) -> Program:
-    program, batch = pickle.loads(payload)
-    program.warm_up(batch, None)
-    return program
-
-
-def _cluster_turn(payload: bytes, batch: Batch, seconds: float) -> Batch:
-    # Dask keeps a task's arguments in case it must repeat the task, so they may not be changed.
-    program = _unpacked(payload)
-    batch = program.work(copy.copy(batch), seconds, None)
-    if batch.outcome is None:
-        batch.parked, batch.states = [program.checkpoint(batch)], None
-    return batch
+    def _submit(self, program: Program, batch: Batch, seat: int) -> Future[Batch]:
+        return self._executor.submit(program.work, batch, _TURN_SECONDS, self._sites[seat % len(self._sites)])

@@ -2,11 +2,11 @@
 // Exits with 1 if a call miscounts its steps, and with 2 if one accepts an array of the wrong size.
 #include <cstdlib>
 
-#include "batch.h"
+#include "buffers.h"
 
 int main() {
-  for (int trial = 0; trial < 300; ++trial) {
-    const size_t lanes = 1 + trial % 19, shared = trial % 2 ? lanes : 1, mode = trial % 3, room = mode == 2 ? 150 : 0;
+  for (int trial = 0; trial < TRIALS; ++trial) {
+    const size_t lanes = 1 + trial * 7 % 41, shared = trial % 2 ? lanes : 1, mode = trial % 3, room = mode == 2 ? 150 : 0;
     Buffer buffers[kBuffers];
     auto fill = [&](int which, size_t count, size_t bytes) {
       auto* data = static_cast<unsigned char*>(std::malloc(count * bytes));
@@ -27,13 +27,13 @@ int main() {
     const int asked = static_cast<int32_t*>(buffers[kSpan].data)[1] = std::rand() % 400 - 20;
     const size_t steps = asked < 0 ? 0 : room && size_t(asked) > room ? room : asked;
 
-    if (walk(buffers, nullptr)) return 1;
+    if (walk(buffers)) return 1;
     size_t counted = 0;
     for (size_t i = 0; i < lanes * kMoves; ++i) counted += static_cast<uint32_t*>(buffers[kCounts].data)[i];
     if (counted != lanes * steps) return 1;
     for (Buffer& buffer : buffers) {
       ++buffer.bytes;
-      if (!walk(buffers, nullptr)) return 2;
+      if (!walk(buffers)) return 2;
       --buffer.bytes;
     }
     for (Buffer& buffer : buffers) std::free(buffer.data);

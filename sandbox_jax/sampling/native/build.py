@@ -1,4 +1,4 @@
-"""Compile the kernel for one size of game, into a cache that many processes and unlike machines can share."""
+"""Compile the CPU's kernel for one size of game, into a cache that many processes and unlike machines can share."""
 
 import contextlib
 import ctypes
@@ -16,10 +16,13 @@ from pathlib import Path
 
 import jax
 import jaxlib
+from jax import Array
 
 from sandbox_jax.core.disk import sync_folder
 
 SOURCES = Path(__file__).parent
+# The arrays that a kernel only reads, which come first.
+INPUTS = 7
 _HANDLER = SOURCES / "handler.cc"
 # A build takes seconds, so only a compiler that hangs meets this.
 _SECONDS_TO_COMPILE = 600
@@ -56,6 +59,19 @@ class Toolchain:
     describe: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class CpuKernel:
+    """A loaded library, by the name that `jax.ffi` knows it by."""
+
+    target: str
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        """From arrays over lanes, in the order of call.h, to the last four after the steps."""
+        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays[INPUTS:]]
+        in_place = {INPUTS + place: place for place, output in enumerate(outputs) if output.size}
+        return list(jax.ffi.ffi_call(self.target, outputs, input_output_aliases=in_place)(*arrays))
+
+
 def cpu_toolchain() -> Toolchain:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     # The predefined macros name the compiler's version and every instruction set that "native" turns on.
@@ -63,18 +79,6 @@ def cpu_toolchain() -> Toolchain:
     # Left to itself, the compiler packs neighbouring paths' scalars into vectors, at a loss.
     flags = ("-std=c++17", "-O3", _THIS_CPU, "-fno-tree-slp-vectorize", "-fPIC")
     return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
-
-
-def cuda_toolchain(compute_capability: str) -> Toolchain:
-    compiler = shlex.split(os.environ.get("CUDACXX") or "nvcc")
-    flags = (
-        "-std=c++17",
-        "-O3",
-        f"-arch=sm_{compute_capability.replace('.', '')}",
-        "-Xcompiler=-fPIC",
-        "-DWITH_STREAM",
-    )
-    return Toolchain((*compiler, *flags), SOURCES / "cuda.cu", ("--version",))
 
 
 def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
@@ -87,13 +91,12 @@ def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         headers = ["-I", jax.ffi.include_dir(), "-I", str(SOURCES)]
         kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(_HANDLER)]
-        return _cached(folder / f"kernel-{_digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
+        return _cached(folder / f"kernel-{digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
     except OSError as error:
         raise BuildError(f"{error.filename or folder}: {error.strerror}") from error
 
 
-def registered(path: Path, platform_name: str) -> str:
-    """Load a library, and return the name that `jax.ffi.ffi_call` knows it by."""
+def loaded(path: Path) -> CpuKernel:
     try:
         handler = ctypes.CDLL(str(path)).Rollout
     except (OSError, AttributeError) as error:
@@ -101,9 +104,9 @@ def registered(path: Path, platform_name: str) -> str:
     # The name holds the key, so JAX's own cache of compiled programs cannot mix kernels up.
     name = f"sandbox_jax_{path.stem.rsplit('-', 2)[0]}"
     if name not in _REGISTERED:
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform_name)
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
         _REGISTERED.add(name)
-    return name
+    return CpuKernel(name)
 
 
 _REGISTERED: set[str] = set()
@@ -121,7 +124,7 @@ def _described(toolchain: Toolchain) -> tuple[Toolchain, list[str]]:
         return _described(dataclasses.replace(toolchain, command=plain))
 
 
-def _digest(key: object) -> str:
+def digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
@@ -147,6 +150,12 @@ def _cached(name: Path, command: list[str]) -> Path:
     return path
 
 
+def first_error(log: str) -> str:
+    """The line of a log that best tells what went wrong."""
+    lines = log.strip().splitlines() or [""]
+    return next((line for line in lines if "error" in line), lines[0])
+
+
 def _checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
@@ -155,10 +164,9 @@ def _run(command: list[str]) -> str:
     try:
         done = subprocess.run(command, capture_output=True, errors="replace", timeout=_SECONDS_TO_COMPILE)
     except FileNotFoundError:
-        raise BuildError(f"there is no compiler {command[0]!r}; install one, or name it in CXX or CUDACXX") from None
+        raise BuildError(f"there is no compiler {command[0]!r}; install one, or name it in CXX") from None
     except subprocess.TimeoutExpired:
         raise BuildError(f"{command[0]} did not finish in {_SECONDS_TO_COMPILE} s") from None
     if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        raise BuildError(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[0])}")
+        raise BuildError(f"{command[0]} failed: {first_error(done.stderr) or f'exit status {done.returncode}'}")
     return done.stdout

@@ -1,4 +1,4 @@
-// What the handler hands to a kernel, which is built for each size of game.
+// What the handler hands to the CPU's kernel, which is built for each size of game.
 #pragma once
 #include <cstddef>
 
@@ -12,5 +12,5 @@ struct Buffer {
 enum { kSpan, kSeeds, kConstants, kMoveThresholds, kArrivals, kPolicy, kRewards, kInputs };
 enum { kStates = kInputs, kCounts, kQValues, kTrail, kBuffers };
 
-// Returns null, or what went wrong. The stream is CUDA's, and null on the CPU.
-const char* walk(const Buffer (&buffers)[kBuffers], void* stream);
+// Returns null, or what went wrong.
+const char* walk(const Buffer (&buffers)[kBuffers]);

@@ -2,7 +2,7 @@
 // overlaps them. Their noise is made between those parts, on the vector units that the steps leave idle.
 #include <cstring>
 
-#include "batch.h"
+#include "buffers.h"
 
 namespace {
 
@@ -84,7 +84,7 @@ __attribute__((noinline)) void make_step_sizes(const Constants& constants, uint3
 template <size_t Width, bool Learns>
 __attribute__((noinline)) void walk_lanes(const Batch& batch, size_t first_lane) {
   constexpr bool kCrowded = Width == kWidest;
-  using LaneTables = Tables<1, kCrowded>;
+  using LaneTables = Tables<kCrowded>;
   struct {
     Real discounts[Width];
     const int32_t* move_thresholds[Width];
@@ -101,9 +101,9 @@ __attribute__((noinline)) void walk_lanes(const Batch& batch, size_t first_lane)
   }
   // At fixed offsets from the first path's, the paths' own tables need no pointers of their own.
   const Tables<> first = batch.tables(first_lane);
+  uint32_t* const counts = batch.counts + first_lane * kMoves;
   auto tables = [&](size_t lane) __attribute__((always_inline)) {
-    return LaneTables{held.move_thresholds[lane],    held.arrivals[lane],
-                      first.counts + lane * kMoves,  first.policy + lane * kPairs,
+    return LaneTables{held.move_thresholds[lane], held.arrivals[lane], first.policy + lane * kPairs,
                       first.rewards + lane * kPairs, Learns ? first.q_values + lane * kPairs : nullptr};
   };
 
@@ -128,7 +128,13 @@ __attribute__((noinline)) void walk_lanes(const Batch& batch, size_t first_lane)
       EACH_LANE held.moves[lane] = tables(lane).move(held.pairs[lane], noise.moves[slot + lane]);
       fence();
       if (turns) noise.deliver(line), noise.work(line, 3), noise.work(line, 2);
-      EACH_LANE held.states[lane] = tables(lane).arrive(held.pairs[lane], held.moves[lane]);
+      EACH_LANE {
+        // The read comes first. After the count's write it would stall, if the two tables lay a multiple of 4 KiB apart.
+        const size_t move = held.moves[lane];
+        const uint32_t state = tables(lane).arrival(held.pairs[lane], move);
+        ++counts[lane * kMoves + move];
+        held.states[lane] = state;
+      }
       fence();
       if (turns) noise.work(line, 1), noise.work(line, 0);
       if constexpr (Learns) {
@@ -150,7 +156,7 @@ void walk_from(const Batch& batch, size_t lane) {
 
 }  // namespace
 
-const char* walk(const Buffer (&buffers)[kBuffers], void*) {
+const char* walk(const Buffer (&buffers)[kBuffers]) {
   Batch batch;
   if (const char* fault = read_batch(buffers, batch)) return fault;
   if (batch.q_values) walk_from<kWidest, true>(batch, 0);

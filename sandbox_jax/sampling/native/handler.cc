@@ -30,10 +30,6 @@ extern "C" XLA_FFI_Error* Rollout(XLA_FFI_CallFrame* frame) {
     for (int64_t axis = 0; axis < given->rank; ++axis) buffers[i].bytes *= size_t(given->dims[axis]);
   }
 
-  XLA_FFI_Stream_Get_Args place = {XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame->ctx, nullptr};
-#ifdef WITH_STREAM
-  if (XLA_FFI_Error* error = frame->api->XLA_FFI_Stream_Get(&place)) return error;
-#endif
-  const char* fault = walk(buffers, place.stream);
+  const char* fault = walk(buffers);
   return fault ? failure(frame, fault) : nullptr;
 }

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -12,20 +11,21 @@ from sandbox_jax.core.operators import PowerLaw, as_float
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling import lanes
+from sandbox_jax.sampling.native.build import CpuKernel
+from sandbox_jax.sampling.native.cuda import CardKernel
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
 from sandbox_jax.sampling.tabular import Tables, TabularSampler
 
+Kernel = CpuKernel | CardKernel
+
 
 @functools.cache
-def kernel_call(target: str) -> Callable[..., Any]:
+def kernel_call(kernel: Kernel) -> Callable[..., Any]:
     """The kernel as a function of one path's arrays, in the order of call.h, to its state, counts, Q and trail."""
 
-    def call(*arrays: Array) -> tuple[Array, ...]:
+    def call(*arrays: Array) -> list[Array]:
         count = lanes.count(*arrays)
-        own = [jnp.broadcast_to(array, (count, *array.shape[1:])) for array in arrays[5:]]
-        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in own[2:]]
-        in_place = {7 + place: place for place, output in enumerate(outputs) if output.size}
-        return tuple(jax.ffi.ffi_call(target, outputs, input_output_aliases=in_place)(*arrays[:5], *own))
+        return kernel(*arrays[:5], *(jnp.broadcast_to(array, (count, *array.shape[1:])) for array in arrays[5:]))
 
     return lanes.over_lanes(call)
 
@@ -33,9 +33,9 @@ def kernel_call(target: str) -> Callable[..., Any]:
 class NativeSampler(TabularSampler):
     """With a `platform`, a program that is placed on any other takes the scan. Without, the kernel alone is traced."""
 
-    def __init__(self, game: TabularGame, target: str, platform: str) -> None:
+    def __init__(self, game: TabularGame, kernel: Kernel, platform: str) -> None:
         super().__init__(game)
-        self._call, self._platform = kernel_call(target), platform
+        self._call, self._platform = kernel_call(kernel), platform
 
     def _count(self, *arguments: Any) -> tuple[Path, Evidence]:
         native, scan = (functools.partial(each, *arguments) for each in (self._by_kernel, super()._count))

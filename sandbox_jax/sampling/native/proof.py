@@ -1,0 +1,110 @@
+"""A GPU's kernel earns its place: on the card itself, it must take the steps that the scan takes."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+import numpy as np
+from jax import Array
+
+from sandbox_jax.core import devices
+from sandbox_jax.core.compiling import GPU_OPTIONS
+from sandbox_jax.core.devices import Card
+from sandbox_jax.core.operators import PowerLaw, as_float
+from sandbox_jax.sampling import loops, noise
+from sandbox_jax.sampling.native import build, cuda
+from sandbox_jax.sampling.native.build import BuildError, Sizes
+from sandbox_jax.sampling.native.sampler import Kernel, kernel_call
+
+# Two walks, each past a byte's count and ending within a chunk. The paths fill one block and begin another.
+_STEPS, _PATHS = 301, 35
+# A large game gets fewer paths, so that their tables stay under this many entries.
+_MOST_MOVES = 2**24
+# In roundings: the card may fuse a product and a sum, and has its own exp and log.
+_Q_TOLERANCE = 100
+
+
+def require_right(kernel: Kernel, sizes: Sizes, card: Card, folder: Path) -> None:
+    """Raise a `BuildError` unless the kernel passes on the default device. An outcome is kept in the folder."""
+    key = build.digest((vars(kernel), sizes, card, cuda.driver_version(), jaxlib.__version__))
+    passed, failed = (folder / f"check-{key}.{outcome}" for outcome in ("passed", "failed"))
+    with contextlib.suppress(OSError):
+        if passed.exists():
+            return
+    if failed in folder.glob(failed.name):
+        raise BuildError(f"it has failed its check on {card.kind}; delete '{failed}' to check it again")
+    try:
+        # The caller may be tracing.
+        with jax.core.eval_context():
+            is_right = _agrees(kernel, sizes)
+    except jax.errors.JaxRuntimeError as error:
+        # This may be a full card, so it is not kept.
+        raise BuildError(f"it did not run on {card.kind}: {build.first_error(str(error))}") from error
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (passed if is_right else failed).touch()
+    if not is_right:
+        raise BuildError(f"it failed its check on {card.kind}, where it took other steps than the scan")
+
+
+def _agrees(kernel: Kernel, sizes: Sizes) -> bool:
+    own, shared = _random_tables(sizes)
+
+    def both_ways(walk: Any) -> Any:
+        """With a kernel and step sizes for each path, and with one for all."""
+        one = jax.tree.map(lambda table: table[0], shared)
+        return lambda: (jax.vmap(walk)(own, shared), jax.vmap(walk, (0, None))(own, one))
+
+    found = jax.jit(both_ways(lambda *tables: _by_kernel(kernel, *tables)), compiler_options=GPU_OPTIONS)()
+    with jax.default_device(devices.host_device()):
+        right = jax.jit(both_ways(_by_scan))()
+    rounding = _Q_TOLERANCE * np.finfo(own[-1].dtype).eps
+    return all(
+        np.allclose(x, y, rounding, rounding) if x.dtype.kind == "f" else np.array_equal(x, y)
+        for x, y in zip(*(jax.tree.leaves(jax.device_get(each)) for each in (found, right)), strict=True)
+    )
+
+
+def _random_tables(sizes: Sizes) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """For each path: its seed, state, policy, rewards and Q; and its constants, move thresholds and arrivals."""
+    rng, real = np.random.default_rng(0), np.float64 if sizes.float64 else np.float32
+    paths = int(np.clip(_MOST_MOVES // (sizes.states * sizes.actions * sizes.slots), 2, _PATHS))
+    pairs = (paths, sizes.states, sizes.actions)
+
+    def thresholds(*shape: int) -> np.ndarray:
+        table = np.sort(rng.integers(2**noise.DRAW_BITS, size=shape, dtype=np.int32))
+        table[..., -1] = 2**noise.DRAW_BITS
+        return table
+
+    seeds, states = rng.integers(2**32, size=(paths, 3), dtype=np.uint32), rng.integers(sizes.states, size=paths)
+    arrivals = rng.integers(sizes.states, size=(*pairs, 0 if sizes.dense else sizes.slots), dtype=np.uint32)
+    own = (seeds, states.astype(np.int32), thresholds(*pairs), *rng.normal(size=(2, *pairs)).astype(real))
+    return own, (rng.random((paths, 3)).astype(real), thresholds(*pairs, sizes.slots), arrivals.reshape(paths, -1))
+
+
+def _by_kernel(kernel: Kernel, own: tuple[Array, ...], shared: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The moves of a walk; and the state, the counts and Q after the same walk in two halves, as a loop on the card."""
+    (seed, state, policy, rewards, q_values), counts = own, jnp.zeros(shared[1].shape, jnp.int32)
+
+    def walk(done: Any, steps: int, *tables: Array) -> Any:
+        return kernel_call(kernel)(jnp.array([done, steps], jnp.int32), seed, *shared, policy, rewards, *tables)
+
+    def half(loop: Any) -> Any:
+        return loop[0] + _STEPS, *walk(loop[0], _STEPS, *loop[1:], jnp.zeros(0, jnp.uint32))[:3]
+
+    moves = walk(0, 2 * _STEPS, state, counts, q_values[:0, 0], jnp.zeros(2 * _STEPS, jnp.uint32))[3]
+    return moves, *jax.lax.while_loop(lambda loop: loop[0] <= _STEPS, half, (jnp.int32(0), state, counts, q_values))[1:]
+
+
+def _by_scan(own: tuple[Array, ...], shared: tuple[Array, ...]) -> tuple[Array, ...]:
+    (seed, state, policy, rewards, q_values), ((discount, scale, decay), thresholds, arrivals) = own, shared
+    count, steps, size = jnp.int32(2 * _STEPS), jnp.arange(1, 2 * _STEPS + 2, dtype=jnp.int32), len(policy)
+    arrivals = jnp.append(arrivals, jnp.arange(size, dtype=jnp.uint32)) if arrivals.size else arrivals
+    moves = loops.walk(count, state, loops.paired(*noise.draws(seed[:2], seed[2], steps)), policy, thresholds, arrivals)
+    counts = loops.count_moves(count, jnp.zeros(thresholds.shape, jnp.int32), moves)
+    step_sizes = as_float(PowerLaw(scale, decay)(steps))
+    q_values = loops.q_learn(count, q_values, moves, arrivals, rewards, step_sizes, discount)
+    return moves[:-1], arrivals[moves[-2]] if arrivals.size else moves[-2] % size, counts, q_values

@@ -1,0 +1,122 @@
+"""What XLA and NVRTC make for an H100, with no card. It needs the cuda or cuda12 extra, and JAX_PLATFORMS=cpu."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import jax
+import numpy as np
+import nvidia
+import pytest
+from jax.experimental import topologies
+from programs import MEMORY_CASES, bytes_per_path, first_group, lowered
+
+import sandbox_jax as sj
+from sandbox_jax.core.devices import Card
+from sandbox_jax.sampling import backends
+from sandbox_jax.sampling.native import build, cuda
+
+H100, GRID = Card("NVIDIA H100", 90, 132, 232_448), sj.games.congestion_grid()
+
+
+@pytest.fixture(scope="module")
+def device():
+    jax.devices()
+    description = Path(__file__).with_name("h100.txtpb").read_text()
+    return topologies.get_topology_desc("h100", "cuda", target_config=description, topology="1x1x1").devices[0]
+
+
+@pytest.fixture(autouse=True)
+def only_wheels(monkeypatch):
+    """No compiler of the machine's can be found. XLA dumps only what it compiles, so nothing is cached."""
+    monkeypatch.setenv("PATH", "")
+    for name in ("CXX", "CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    jax.config.update("jax_enable_compilation_cache", False)
+
+
+def backend_for(game):
+    is_tabular = isinstance(game, sj.TabularGame)
+    return backends.Backend(cuda.built(backends.sizes_of(game), H100)) if is_tabular else backends.SCAN
+
+
+@pytest.mark.parametrize(
+    "sizes", [(25, 4, 5, False, False), (1, 1, 1, True, False), (7, 11, 7, True, True), (10_000, 4, 5, False, False)]
+)
+@pytest.mark.parametrize("capability", [75, 90, 120])
+def test_the_kernel_builds_from_the_wheels_and_keeps_to_registers(sizes, capability, tmp_path):
+    kernel = cuda.built(build.Sizes(*sizes), H100)
+    assert re.search(r"\.version \d+\.0\n", kernel.code)
+    (ptxas,) = (path for folder in nvidia.__path__ for path in Path(folder).glob("*/bin/ptxas"))
+    (tmp_path / "kernel.ptx").write_text(kernel.code)
+    done = subprocess.run([ptxas, "-v", f"-arch=sm_{capability}", "kernel.ptx"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b" 0 bytes stack frame, 0 bytes spill stores" in done.stderr
+    assert cuda.BLOCKS_AT_ONCE * (kernel.shared_bytes + 1024) <= 228 * 1024
+    loaded = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libnvrtc.so" in line}
+    assert loaded and all("site-packages" in path for path in loaded)
+
+
+def test_a_failed_build_is_one_line():
+    with pytest.raises(build.BuildError, match=r"^NVRTC failed: .*must fit in 32 bits[^\n]*$"):
+        cuda.built(build.Sizes(2**20, 4, 2**20, True, False), H100)
+
+
+def thunks(game, learner, device, folder):
+    """What XLA will do to take a sweep's batch through its episodes: a line for each launch, loop or graph."""
+    advance = next(lowered(first_group(game, learner, 4096), backend_for(game), device))
+    text = advance.compile({"xla_dump_to": str(folder)}).as_text()
+    (dump,) = folder.glob("*thunk_sequence_after_thunk_passes.txt")
+    return re.findall(r"(?m)^( *)\d+: k(\w+)", dump.read_text()), text
+
+
+@pytest.mark.parametrize("learner", [sj.Sandbox(), sj.PlanningSandbox()], ids=lambda learner: learner.name)
+def test_episodes_stay_on_the_card_and_launches_do_not_grow_with_steps(learner, device, tmp_path):
+    found = [
+        thunks(GRID, learner.replace(episode_length=steps), device, tmp_path / str(steps)) for steps in (500, 5_000_000)
+    ]
+    (short, _), (long, text) = found
+    # The whole program is one CUDA graph, so no loop's test goes to the host.
+    assert [kind for indent, kind in long if not indent] == ["CommandBuffer"]
+    assert sorted(kind for _, kind in short) == sorted(kind for _, kind in long)
+    # The kernel is called once for a whole block, and no loop runs over steps or chunks of them.
+    assert re.findall(r'custom_call_target="(.*?)"', text) == [cuda.LAUNCH]
+    assert max(map(int, re.findall(r'"known_trip_count":\{"n":"(\d+)"', text))) == learner.episodes
+    assert sum(kind == "While" for _, kind in long) == {"sandbox": 3, "planning_sandbox": 10}[learner.name]
+
+
+@pytest.mark.parametrize(
+    ("game", "learner"),
+    [(lambda: sj.games.congestion_grid(size=20), sj.Sandbox()), (sj.games.garnet, sj.SemiSGD())],
+    ids=["a large game", "another learner"],
+)
+def test_no_floats_are_summed_by_atomics_and_no_batch_is_sorted_whole(game, learner, device, tmp_path):
+    found, text = thunks(game(), learner, device, tmp_path)
+    assert [kind for indent, kind in found if not indent] == ["CommandBuffer"]
+    for line in re.findall(r"= f32\[.* scatter\(.*", text):
+        combiner = re.search(r"to_apply=(%?[\w.]+)", line)[1]
+        assert " add(" not in re.search(rf"(?ms)^{re.escape(combiner)} .*?^}}", text)[0]
+    for shape, axis in re.findall(r"\[([\d,]+)\]\S* sort\(.*dimensions=\{(\d+)\}", text.replace(") sort(", " sort(")):
+        assert int(shape.split(",")[int(axis)]) <= 400 * 4 * 5
+
+
+@pytest.mark.parametrize("case", MEMORY_CASES)
+def test_the_estimate_of_memory_covers_what_xla_sets_aside(case, device):
+    game, learner = MEMORY_CASES[case]()
+    group = first_group(game, learner, 256)
+    assert 1 <= group.path_bytes / bytes_per_path(group, backend_for(game), device) < 4
+
+
+def test_a_callers_own_jit_takes_the_options(device):
+    def one(seed):
+        return sj.learn(GRID, sj.Sandbox(), jax.random.key(seed)).mean_field
+
+    with pytest.MonkeyPatch.context() as patch:
+        kernel = backend_for(GRID).kernel
+        patch.setattr("sandbox_jax.run.driver.choose_backend", lambda *_: backends.Backend(kernel, "cuda"))
+        batch = jax.jit(jax.vmap(one), compiler_options=sj.GPU_OPTIONS)
+        seeds = jax.ShapeDtypeStruct(
+            (64,), np.int32, sharding=jax.NamedSharding(jax.sharding.Mesh([device], "x"), jax.P())
+        )
+        text = batch.lower(seeds).compile().as_text()
+    assert re.findall(r'custom_call_target="(.*?)"', text) == [cuda.LAUNCH]

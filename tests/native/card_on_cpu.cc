@@ -1,0 +1,69 @@
+// cuda.cu as it stands, on the CPU: a thread for each of a block's, and one block after another.
+#include <pthread.h>
+
+#include <cstring>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#define __global__
+#define __device__
+#define __shared__
+#define __launch_bounds__(threads)
+static thread_local struct {
+  unsigned x;
+} blockIdx, threadIdx;
+static pthread_barrier_t barrier;
+static void __syncthreads() { pthread_barrier_wait(&barrier); }
+static void atomicAdd(unsigned* count, unsigned more) { __atomic_fetch_add(count, more, __ATOMIC_RELAXED); }
+
+#include "cuda.cu"
+
+#include "buffers.h"
+
+extern "C" {
+Stage shared[1];
+}
+
+template <class... Pointer, size_t... Place>
+static void call(void (*kernel)(Pointer...), void* const* arguments, std::index_sequence<Place...>) {
+  kernel(static_cast<Pointer>(arguments[Place])...);
+}
+
+// Returns whether the kernel takes that many arguments, threads and bytes.
+extern "C" bool launch(void* const* arguments, size_t count, unsigned blocks, unsigned threads, unsigned bytes) {
+  constexpr size_t kArguments = 16;
+  static std::mutex card;
+  const std::lock_guard<std::mutex> lock(card);
+  if (count != kArguments || threads != kThreads || bytes != sizeof(Stage)) return false;
+  for (unsigned block = 0; block < blocks; ++block) {
+    // A block finds in shared memory whatever the last one left.
+    std::memset(shared, 0xA5, sizeof shared);
+    pthread_barrier_init(&barrier, nullptr, threads);
+    std::vector<std::thread> crew;
+    for (unsigned thread = 0; thread < threads; ++thread)
+      crew.emplace_back([=] {
+        blockIdx.x = block, threadIdx.x = thread;
+        call(rollout, arguments, std::make_index_sequence<kArguments>());
+      });
+    for (std::thread& each : crew) each.join();
+    pthread_barrier_destroy(&barrier);
+  }
+  return true;
+}
+
+// For hostile_inputs.cc.
+const char* walk(const Buffer (&given)[kBuffers]) {
+  Batch batch;
+  if (const char* fault = read_batch(given, batch)) return fault;
+  auto lanes = [&](int which) { return uint32_t(given[which].lanes); };
+  Extents extents = {lanes(kStates),   lanes(kSeeds),    lanes(kConstants),           lanes(kMoveThresholds),
+                     lanes(kArrivals), !!batch.q_values, uint32_t(batch.trail.stride)};
+  std::vector<void*> arguments;
+  for (const Buffer& buffer : given) arguments.push_back(buffer.data);
+  arguments.push_back(&extents);
+  for (int output = kInputs; output < kBuffers; ++output) arguments.push_back(given[output].data);
+  launch(arguments.data(), arguments.size(), (extents.lanes + kLanes - 1) / kLanes, kThreads, sizeof(Stage));
+  return nullptr;
+}

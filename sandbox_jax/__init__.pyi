@@ -1,5 +1,4 @@
 from . import exact, games, report
-from .core.compiling import GPU_OPTIONS
 from .core.validation import Flag, Number
 from .exact.assumptions import check
 from .exact.findings import Assumptions
@@ -20,7 +19,6 @@ from .sweeps.run import sweep
 from .sweeps.search import search
 
 __all__ = [
-    "GPU_OPTIONS",
     "Assumptions",
     "Block",
     "BlockLearner",

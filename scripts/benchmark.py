@@ -1,6 +1,6 @@
 """Measure speed, compile time and memory. Needs Linux, to pin processes to cores, and the dev extra.
 
-    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [agents] [solving] [startup]
+    python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [runs] [agents] [solving] [startup]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
 from one run only.
@@ -211,6 +211,29 @@ def paths(rounds: int) -> None:
         print(f"{f'{count:,} paths':38}{seconds:10.1f}{results:12.0f}{peak:10.0f}")
 
 
+def time_short_runs(seeds: int, settings: dict[str, Any] | None) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        return timed(lambda: sj.sweep(grid(5), PAPER.replace(episodes=2, episode_length=100), seeds, settings, folder))[
+            0
+        ]
+
+
+def runs(rounds: int) -> None:
+    """The difference between two sizes is what the work around learning costs for each further run."""
+    print(f"\n{'A saved sweep, K = 2, T = 100':38}{'20,000':>10}{'100,000':>10}{'µs a run':>10}")
+    kinds: dict[str, Callable[[int], Any]] = {
+        "seeds": lambda count: (count, None),
+        "values of q_step": lambda count: (1, {"q_step": np.linspace(1, 5, count)}),
+        "games, 10 seeds each": lambda count: (10, {"congestion": np.linspace(0, 1, count // 10)}),
+    }
+    for name, arguments in kinds.items():
+        with process_on(slice(None)) as process:
+            _, few, many = (
+                process.submit(time_short_runs, *arguments(each)).result() for each in (20_000, 20_000, 100_000)
+            )
+        print(f"{name:38}{few:10.1f}{many:10.1f}{(many - few) / 80_000 * 1e6:10.0f}")
+
+
 def measure_play(count: int, rounds: int) -> tuple[float, float]:
     """Seconds for a warm `play`, and the megabytes that XLA sets aside for it."""
     arguments = (grid(5), sj.solve(grid(5), 3.0).policy, jax.random.key(0))
@@ -265,7 +288,7 @@ def startup(rounds: int, others: Sequence[Path] = ()) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, agents, solving, startup)}
+    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, runs, agents, solving, startup)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns for each contestant")

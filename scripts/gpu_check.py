@@ -48,10 +48,10 @@ def swept(learner: sj.Learner, paths: int, backend: str) -> tuple[float, Any]:
     return time.perf_counter() - began, results
 
 
-def learned(learner: sj.Learner, paths: int, backend: str, options: dict[str, Any] | None = None) -> tuple[float, Any]:
+def learned(learner: sj.Learner, paths: int, backend: str) -> tuple[float, Any]:
     """The seconds of `learn` in a caller's `jit` and `vmap` once compiled, and the mean fields."""
     batch = jax.vmap(lambda seed: sj.learn(GAME, learner, jax.random.key(seed), backend=backend).mean_field)
-    program = jax.jit(batch, compiler_options=options).lower(seeds := np.arange(paths, dtype=np.int32)).compile()
+    program = jax.jit(batch).lower(seeds := np.arange(paths, dtype=np.int32)).compile()
     began = time.perf_counter()
     mean_fields = jax.block_until_ready(program(seeds))
     return time.perf_counter() - began, np.asarray(mean_fields)
@@ -59,12 +59,12 @@ def learned(learner: sj.Learner, paths: int, backend: str, options: dict[str, An
 
 def agreement() -> Iterator[Check]:
     for learner in (each.replace(episodes=4, episode_length=500) for each in (PAPER, PLANNER)):
-        on_card = learned(learner, 67, "native", sj.GPU_OPTIONS)[1]
+        on_card = sj.sweep(GAME, learner, 67, backend="native", errors=False)["mean_field"].values
         with jax.default_device(jax.devices("cpu")[0]):
             on_cpu = learned(learner, 67, "scan")[1]
         # Rounding may tip a draw in a rare run, which then goes its own way.
         agree = np.mean(np.abs(on_card - on_cpu).sum(-1) < 1e-4)
-        yield f"{learner.name}: the card's kernel and the CPU's scan agree in {agree:.0%} of runs", agree > 0.9
+        yield f"{learner.name}: the card's sweep and the CPU's scan agree in {agree:.0%} of runs", agree > 0.9
 
 
 def resuming(paths: int) -> Iterator[Check]:
@@ -112,7 +112,7 @@ def speeds(counts: list[int], is_h100: bool) -> Iterator[Check]:
         few = min(paths, 16 * core_count())
         with jax.default_device(jax.devices("cpu")[0]):
             on_cpu = rate(PAPER, few, swept(PAPER, few, "native")[0])
-        mapped = rate(PAPER, paths, learned(PAPER, paths, "native", sj.GPU_OPTIONS)[0])
+        mapped = rate(PAPER, paths, learned(PAPER, paths, "native")[0])
         scanned = rate(BRIEF, paths, learned(BRIEF, paths, "scan")[0])
         where = sj.dry_run(GAME, PAPER, paths).placement
         print(f"{paths:8,}{rate(PAPER, paths, seconds)}{mapped}{scanned}{on_cpu}  {where}", flush=True)

@@ -2,8 +2,10 @@
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 import sandbox_jax as sj
+from sandbox_jax.core.compiling import compiled_for_card
 from sandbox_jax.sweeps import program
 from sandbox_jax.sweeps.batches import Backlog
 from sandbox_jax.sweeps.grid import make_grid
@@ -39,15 +41,14 @@ def lowered(group, backend, device):
     batch, own = Backlog(group).take(group.run_count), group.program
     structure, *numbers = own._numbers(batch)
     states = placed(program._start.usual.eval_shape(structure, *numbers, batch.seeds, own.record))
-    advance, conclude = (
-        each.usual if device.platform == "cpu" else each.for_card for each in (program._advance, program._conclude)
-    )
+    advance, conclude = program._advance.usual, program._conclude.usual
     yield advance.lower(structure, *placed(numbers), states._replace(backend=backend), placed(np.int32(0)))
     yield conclude.lower(structure, *placed(numbers), states, own.with_errors)
 
 
 def bytes_per_path(group, backend, device):
-    found = [each.compile().memory_analysis() for each in lowered(group, backend, device)]
+    finish = Lowered.compile if device.platform == "cpu" else compiled_for_card
+    found = [finish(each).memory_analysis() for each in lowered(group, backend, device)]
     kinds = {"argument": 1, "output": 1, "temp": 1, "alias": -1}
     totals = [sum(sign * getattr(each, f"{kind}_size_in_bytes") for kind, sign in kinds.items()) for each in found]
     return max(totals) / group.run_count

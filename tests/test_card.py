@@ -11,6 +11,7 @@ from kernels import NATIVE, assert_survives_hostile_inputs, assert_walks_like_th
 from mock_card import CARD
 
 import sandbox_jax as sj
+from sandbox_jax.core import compiling
 from sandbox_jax.sampling import backends
 from sandbox_jax.sampling.native import build, cuda, proof
 from sandbox_jax.sweeps import placement, saving, workers
@@ -161,6 +162,7 @@ def test_a_sweep_on_the_card_resumes_bit_for_bit(card, tmp_path, monkeypatch, ep
         with pytest.raises(KeyboardInterrupt):
             sweep("paused")
     episodes_run.clear()
+    monkeypatch.setattr(compiling, "compiled_for_card", None)
     assert sweep("paused").equals(whole)
     assert (whole.attrs["device"], len(episodes_run)) == (CARD.kind, 4 * 2)
 

@@ -57,7 +57,8 @@ def where_one_is_soonest(arguments: Any) -> contextlib.AbstractContextManager[An
     """Makes the CPU the default for one long chain of small steps, unless the caller has placed or traced any of it."""
     if card_of(default_device()) is None or not is_left_open():
         return contextlib.nullcontext()
-    is_ours = not (validation.is_traced(arguments) or validation.is_staging())
+    # Inside a caller's `jit`, even a constant is placed as a tracer.
+    is_ours = not validation.is_traced((arguments, jax.device_put(0)))
     if is_ours and not any(getattr(leaf, "committed", False) for leaf in jax.tree.leaves(arguments)):
         return jax.default_device(host_device())
     return contextlib.nullcontext()

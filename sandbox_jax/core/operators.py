@@ -163,6 +163,7 @@ def only_if(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tr
     """change(state) if a condition holds, and otherwise the state, as a loop of at most one trip.
 
     XLA copies what passes through a `cond`, and under `vmap` a `cond` always takes both branches. XLA may still move
-    work that does not read the state out of this loop.
+    work that does not read the state out of this loop. The trips are counted, as a GPU cannot test a bare flag.
     """
-    return lax.while_loop(lambda loop: loop[0], lambda loop: (jnp.bool_(False), change(loop[1])), (condition, state))[1]
+    start = (jnp.asarray(condition).astype(jnp.int32), state)
+    return lax.while_loop(lambda loop: loop[0] > 0, lambda loop: (jnp.int32(0), change(loop[1])), start)[1]

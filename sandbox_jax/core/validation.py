@@ -19,11 +19,6 @@ _PRINTED_DECIMALS = (2, 3, 4, 5)
 _WHOLE = (numbers.Integral, np.bool_)
 
 
-def is_staging() -> bool:
-    """Whether a caller's `jit` or loop is being traced. There, even a constant is placed as a tracer."""
-    return is_traced(jax.device_put(0))
-
-
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a JAX tracer, whose value cannot be looked at yet."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

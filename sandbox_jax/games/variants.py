@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sandbox_jax.core import devices
 from sandbox_jax.core.copies import with_fields
 from sandbox_jax.core.operators import as_float
 from sandbox_jax.games.base import Game
@@ -22,11 +23,12 @@ def variants(game: Game, changes: Sequence[Mapping[str, Any]]) -> list[Game]:
     """`game.replace(**each)` for numbers that have passed their own rules. All the changes have the same keys."""
     if len(changes) <= _FEW:
         return [game.replace(**each) if each else game for each in changes]
-    probes, placed = as_float(np.stack([mean_field for _, mean_field in game.probes()])), jax.device_put(game)
     columns = {name: np.array([each[name] for each in changes]) for name in changes[0]}
     room = np.arange(-(-len(changes) // _AT_ONCE) * _AT_ONCE).reshape(-1, _AT_ONCE)
     pieces = ({name: each.take(rows, mode="clip") for name, each in columns.items()} for rows in room)
-    found = [np.asarray(_needs_a_look(placed, piece, probes)) for piece in pieces]
+    with devices.where_one_is_soonest(game):
+        probes, placed = as_float(np.stack([mean_field for _, mean_field in game.probes()])), jax.device_put(game)
+        found = [np.asarray(_needs_a_look(placed, piece, probes)) for piece in pieces]
     # `replace` then names the fault, or finds which actions are now forbidden.
     return [
         game.replace(**each) if is_odd else _unchecked(game, each)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from sandbox_jax.report.distribution import draw_mean_field
 from sandbox_jax.report.plots import plot_error
-from sandbox_jax.report.settings import best_settings, label, one_setting, spread, tidy
+from sandbox_jax.report.settings import best_settings, first_seeds, label, one_setting, spread, tidy
 from sandbox_jax.storage import files
 from sandbox_jax.storage.store import FIGURE_PATTERNS
 
@@ -46,9 +46,9 @@ def drawn_figures(results: xr.Dataset, mapping: Callable[..., Iterator[Any]] = m
         is_free = plain == name and f"episodes-{name}" not in jobs
         suffix = f"-{plain}" + ("" if is_free else f"-{place}") if name else ""
         jobs[f"mean_field{suffix}"] = mean_field_figure, _with_only(setting)
-        jobs[f"episodes{suffix}"] = episodes_figure, _with_only(setting, *_ACROSS_EPISODES)
+        jobs[f"episodes{suffix}"] = episodes_figure, _with_only(first_seeds(setting), *_ACROSS_EPISODES)
         if "history_step_q_values" in results:
-            jobs[f"within_episode{suffix}"] = within_episode_figure, _with_only(setting, *_WITHIN_EPISODE)
+            jobs[f"within_episode{suffix}"] = within_episode_figure, _with_only(first_seeds(setting), *_WITHIN_EPISODE)
     return zip(jobs, mapping(_drawn, *zip(*jobs.values(), strict=True)), strict=True)
 
 
@@ -80,7 +80,7 @@ def png_of(figure: Figure, dpi: int) -> bytes:
 
 def within_episode_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figure 2: every entry of Q and of P̂ through one episode, for one setting."""
-    setting = one_setting(setting)
+    setting = first_seeds(one_setting(setting))
     figure = _figure(setting, "Estimates within one episode")
     for axes, (name, title) in zip(figure.subplots(1, 2), _WITHIN_EPISODE.items(), strict=True):
         _draw_entries(axes, setting[name], "step", title)
@@ -89,7 +89,7 @@ def within_episode_figure(setting: xr.Dataset) -> Figure:
 
 def episodes_figure(setting: xr.Dataset) -> Figure:
     """The paper's Figures 3 and 4: every entry of μ and of π over the episodes, for one setting."""
-    setting = one_setting(setting)
+    setting = first_seeds(one_setting(setting))
     figure = _figure(setting, "Estimates over the episodes")
     panels = {name: title for name, title in _ACROSS_EPISODES.items() if name in setting}
     for axes, (name, title) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):

@@ -15,6 +15,7 @@ from sandbox_jax.report.rankings import ranking
 from sandbox_jax.report.settings import (
     at_place,
     best_settings,
+    first_seeds,
     label,
     learner_setting,
     parameters,
@@ -46,7 +47,8 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
         if measured:
             errors = setting["history_mean_field_error"]
         else:
-            errors = abs(setting["history_mean_field"] - setting["mean_field"]).sum("state", skipna=False)
+            some = first_seeds(setting)
+            errors = abs(some["history_mean_field"] - some["mean_field"]).sum("state", skipna=False)
             # The last record may be the output itself.
             errors = errors.where(errors > _ROUNDING)
         band = np.maximum(spread(errors.values), _SMALLEST)

@@ -13,6 +13,8 @@ from sandbox_jax.storage.outline import LEARNER, SETTING
 
 # The spread shown everywhere: the middle 80% of the seeds, around their median.
 QUANTILES = (0.1, 0.5, 0.9)
+# So many seeds settle a band to the width of its line. A table's whole history for more would not fit in memory twice.
+_MOST_SEEDS_OF_TABLES = 2048
 _NOT_PARAMETERS = ("seed", SETTING, "state_count", "action_count")
 _OWN_DIMS = ("episode", "step", "state", "action", "next_state")
 _FLAGS = ("finished", "converged", "reached", *REASONS)
@@ -39,6 +41,11 @@ def one_setting(results: xr.Dataset) -> xr.Dataset:
         if results.sizes[key] > 1:
             raise ValueError(f"This figure shows one setting: select it first, as with results.isel({{{key!r}: 0}}).")
     return at_place(results, 0)
+
+
+def first_seeds(results: xr.Dataset) -> xr.Dataset:
+    """Those to draw the history of every entry of a table from."""
+    return results.isel(seed=slice(_MOST_SEEDS_OF_TABLES))
 
 
 def grid_keys(results: xr.Dataset) -> list[str]:

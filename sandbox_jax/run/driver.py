@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core import devices, memory, validation
-from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.games.base import Game, require_game
@@ -124,8 +123,8 @@ def learn(
             state = start(game, learner, words, record)
         card = devices.card_of(devices.default_device())
         state = state._replace(backend=choose_backend(backend, game, card))
-        state = advance(game, learner, state, until, on_card=card is not None)
-        return conclude(game, learner, state, on_card=card is not None)._replace(state=state)
+        state = advance(game, learner, state, until)
+        return conclude(game, learner, state)._replace(state=state)
 
 
 def require_parts(game: Game, learner: Learner) -> None:
@@ -199,7 +198,7 @@ def start(game: Game, learner: Learner, key: Array, record: Record) -> RunState:
     )
 
 
-@Jitted
+@jax.jit
 def advance(game: Game, learner: Learner, state: RunState, until: Array) -> RunState:
     """The state after episode `until`, or after the learner's last."""
     game, learner = in_working_precision((game, learner))
@@ -257,7 +256,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
     return select(active, after, state)._replace(history=kept)
 
 
-@Jitted
+@jax.jit
 def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     """The run that a state amounts to. Of the state it keeps only the history and the count of episodes."""
     game, learner = in_working_precision((game, learner))

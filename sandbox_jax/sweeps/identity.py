@@ -84,6 +84,8 @@ def is_whole(saved: Any) -> bool:
     try:
         record_of(saved)
         left_out(saved, saved)
+        if not all(isinstance(step, dict) for steps in saved["axes"].values() for step in steps):
+            return False
         return not differences(saved, saved) and "precision" in saved["values"] and isinstance(saved["programs"], dict)
     except (KeyError, TypeError, ValueError, AttributeError, IndexError):
         return False
@@ -106,8 +108,10 @@ def differences(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def left_out(saved: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """What a saved sweep has and a new one lacks."""
-    old, kept = ({as_text(values): None for _, values in combinations(each["axes"])} for each in (saved, new))
-    found = [f"it has runs at {text}, now left out" for text in old if text not in kept]
+    found = []
+    if json.dumps(saved["axes"]) != json.dumps(new["axes"]):
+        old, kept = ({as_text(values): None for _, values in combinations(each["axes"])} for each in (saved, new))
+        found = [f"it has runs at {text}, now left out" for text in old if text not in kept]
     return found + [f"it has seed {seed}, now left out" for seed in sorted(set(saved["seeds"]) - set(new["seeds"]))]
 
 

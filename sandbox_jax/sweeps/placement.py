@@ -5,6 +5,7 @@ No count of steps can tell that for every learner, simulator and card, so where 
 
 import contextlib
 import dataclasses
+import math
 import platform
 from pathlib import Path
 from typing import NamedTuple
@@ -55,12 +56,12 @@ def placement_of(group: Group) -> Placement:
     on_cpu = _seconds(group, cpu)
     if on_cpu <= _CARD_COMPILE_SECONDS + group.steps_per_run * _CARD_STEP_SECONDS:
         return Placement(cpu, f"it takes {on_cpu:.1f} s there, and {card} could not compile and end it sooner")
-    if program.calls_host(Backlog(group).first(1), Site(cpu.devices[0], None)):
-        return Placement(cpu, f"its episodes call back to the host, which {card} would wait for")
     try:
         on_card = _seconds(group, card)
     except jax.errors.JaxRuntimeError as error:
         return _instead(card, f"the program fails: {first_error(str(error))}")
+    if on_card == math.inf:
+        return Placement(cpu, f"its episodes call back to the host, which {card} would wait for")
     times = f"a trial puts it at {on_card:,.1f} s on {card} and {on_cpu:,.1f} s on the CPU"
     return Placement(card if on_card < on_cpu else cpu, times)
 
@@ -97,7 +98,10 @@ def _seconds(group: Group, place: Place) -> float:
         _BATCH_SECONDS[path] = float(path.read_text())
     if path not in _BATCH_SECONDS:
         try:
-            _BATCH_SECONDS[path] = seconds = tried(Backlog(group), workers, 0, 1).batch_seconds[sizes[0]]
+            # One path after another would wait for the host, in a call that cannot be interrupted.
+            waits = place.card and group.program.calls_host(Backlog(group).first(1), Site(place.devices[0], None))
+            seconds = math.inf if waits else tried(Backlog(group), workers, 0, 1).batch_seconds[sizes[0]]
+            _BATCH_SECONDS[path] = seconds
         finally:
             workers.stop()
         with contextlib.suppress(OSError):

@@ -123,7 +123,7 @@ class Program:
         with self._placed(site):
             numbers = self._numbers(batch)
             states = _start.usual.eval_shape(*numbers, batch.seeds, self.record)
-            return "pure_callback[" in str(_advance.usual.trace(*numbers, states, np.int32(0)).jaxpr)
+            return "_callback[" in str(_advance.usual.trace(*numbers, states, np.int32(0)).jaxpr)
 
     def checkpoint(self, batch: Batch) -> Rows:
         """A paused batch's states as plain arrays."""
@@ -221,7 +221,7 @@ class Program:
         )
 
 
-@functools.partial(Jitted, static_argnums=0)
+@functools.partial(Jitted, static_argnums=(0,))
 def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, record: Record) -> Any:
     def one(swept: list[Any], seed: Any) -> Any:
         key = jax.random.key_data(jax.random.key(seed, impl="threefry2x32"))
@@ -231,7 +231,7 @@ def _start(structure: Any, swept: list[Any], shared: list[Any], seeds: Any, reco
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), jax.vmap(one)(swept, seeds))
 
 
-@functools.partial(Jitted, static_argnums=0, donate_argnums=3)
+@functools.partial(Jitted, static_argnums=(0,), donate_argnums=3)
 def _advance(structure: Any, swept: list[Any], shared: list[Any], states: Any, until: Any) -> Any:
     def one(swept: list[Any], state: Any) -> Any:
         return driver.advance(*joined(structure, swept, shared), state, until)

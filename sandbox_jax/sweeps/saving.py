@@ -25,7 +25,7 @@ from sandbox_jax.sweeps.program import Batch, Program
 # Finished runs wait this long to be saved together, and a running batch is saved this often.
 PIECE_SECONDS, CHECKPOINT_SECONDS = 2.0, 4.0
 # A piece is a copy of its runs, so one this large waits no longer.
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**23
 # Where states are so large that saving them is slow, it is spaced out to take this share of the time.
 _MOST_SAVING_SHARE = 0.04
 # About what copying, summing and writing a large state comes to.

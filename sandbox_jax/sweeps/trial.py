@@ -19,7 +19,7 @@ class Trial(NamedTuple):
         """For so many runs, in batches of these sizes at once. Fewer runs than that take no less time."""
         timed = [size for size in sizes if size in self.batch_seconds] or list(self.batch_seconds)
         rate = sum(size / self.batch_seconds[size] for size in timed)
-        return max(-(-runs // min(timed)) * min(timed) / rate, min(self.batch_seconds.values()))
+        return max(-(-runs // min(timed)) * min(timed) / rate if rate else 0, min(self.batch_seconds.values()))
 
 
 def tried(backlog: Backlog, workers: Workers, seconds: float, turns: int) -> Trial:

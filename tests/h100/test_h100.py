@@ -12,6 +12,7 @@ from jax.experimental import topologies
 from programs import MEMORY_CASES, bytes_per_path, first_group, lowered
 
 import sandbox_jax as sj
+from sandbox_jax.core.compiling import compiled_for_card
 from sandbox_jax.core.devices import Card
 from sandbox_jax.sampling import backends
 from sandbox_jax.sampling.native import build, cuda
@@ -64,10 +65,30 @@ def test_a_failed_build_is_one_line():
 
 def thunks(game, learner, device, folder):
     """What XLA will do to take a sweep's batch through its episodes: a line for each launch, loop or graph."""
-    advance = next(lowered(first_group(game, learner, 4096), backend_for(game), device))
-    text = advance.compile({"xla_dump_to": str(folder)}).as_text()
-    (dump,) = folder.glob("*thunk_sequence_after_thunk_passes.txt")
-    return re.findall(r"(?m)^( *)\d+: k(\w+)", dump.read_text()), text
+    return dumped(next(lowered(first_group(game, learner, 4096), backend_for(game), device)), folder)
+
+
+def dumped(program, folder):
+    text = compiled_for_card(program, xla_dump_to=str(folder)).as_text()
+    # By its name: that of the last compiling, and after the graphs are made, if any are.
+    dump = max(folder.glob("*thunk_sequence*.txt")).read_text()
+    # A kernel that starts before the last has ended must wait for it, which only XLA's own do.
+    assert not re.search(r"rollout.*use_pdl=true", dump)
+    return re.findall(r"(?m)^( *)\d+: k(\w+)", dump), text
+
+
+def on(device, *shape):
+    return jax.ShapeDtypeStruct(shape, np.int32, sharding=jax.NamedSharding(jax.sharding.Mesh([device], "x"), jax.P()))
+
+
+@pytest.mark.parametrize(("test", "is_on_host"), [(lambda loop: loop[0], True), (lambda loop: loop[1] < 9, False)])
+def test_a_loop_that_tests_a_bare_flag_stays_on_the_host(test, is_on_host, device, tmp_path):
+    def doubled(x):
+        loop = jax.lax.while_loop(test, lambda loop: (loop[1] < 99, 2 * loop[1], loop[2].cumsum()), (x[0] > 0, x[1], x))
+        return loop[2]
+
+    found, _ = dumped(jax.jit(doubled).lower(on(device, 64)), tmp_path)
+    assert any(kind == "While" for indent, kind in found if not indent) == is_on_host
 
 
 @pytest.mark.parametrize("learner", [sj.Sandbox(), sj.PlanningSandbox()], ids=lambda learner: learner.name)
@@ -107,16 +128,10 @@ def test_the_estimate_of_memory_covers_what_xla_sets_aside(case, device):
     assert 1 <= group.path_bytes / bytes_per_path(group, backend_for(game), device) < 4
 
 
-def test_a_callers_own_jit_takes_the_options(device):
-    def one(seed):
-        return sj.learn(GRID, sj.Sandbox(), jax.random.key(seed)).mean_field
-
-    with pytest.MonkeyPatch.context() as patch:
-        kernel = backend_for(GRID).kernel
-        patch.setattr("sandbox_jax.run.driver.choose_backend", lambda *_: backends.Backend(kernel, "cuda"))
-        batch = jax.jit(jax.vmap(one), compiler_options=sj.GPU_OPTIONS)
-        seeds = jax.ShapeDtypeStruct(
-            (64,), np.int32, sharding=jax.NamedSharding(jax.sharding.Mesh([device], "x"), jax.P())
-        )
-        text = batch.lower(seeds).compile().as_text()
+@pytest.mark.parametrize("learner", [sj.Sandbox(), sj.PlanningSandbox()], ids=lambda learner: learner.name)
+def test_a_callers_own_jit_and_vmap_launch_the_kernel(learner, device, monkeypatch):
+    backend = backends.Backend(backend_for(GRID).kernel, "cuda")
+    monkeypatch.setattr("sandbox_jax.run.driver.choose_backend", lambda *_: backend)
+    batch = jax.jit(jax.vmap(lambda seed: sj.learn(GRID, learner, jax.random.key(seed)).mean_field))
+    text = batch.lower(on(device, 64)).compile().as_text()
     assert re.findall(r'custom_call_target="(.*?)"', text) == [cuda.LAUNCH]

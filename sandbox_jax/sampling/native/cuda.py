@@ -57,8 +57,9 @@ def built(sizes: Sizes, card: Card) -> CardKernel:
     """It takes under a second, so only the driver keeps what it makes of the code."""
     room = max(card.shared_bytes // BLOCKS_AT_ONCE - 1024, LEAST_SHARED_BYTES)
     code = _compiled([*sizes.definitions(), f"-DSHARED_BYTES={room}"], min(card.capability, _CAPABILITY))
-    # A driver refuses PTX of a later minor version than its own, and pip installs the latest NVRTC.
-    code = re.sub(r"(?m)^(\.version \d+)\.\d+", r"\1.0", code)
+    # A driver refuses PTX of a later minor version than its own, and pip installs the latest NVRTC. All that
+    # it uses of those versions is one hint.
+    code = re.sub(r"(?m)^(\.version \d+)\.\d+", r"\1.0", re.sub(r'\.pragma "used_bytes_mask.*', "", code))
     block = {name: int(value) for name, value in re.findall(r"\bblock_(\w+) = (\d+);", code)}
     return CardKernel(code, block["lanes"], block["threads"], block["bytes"])
 

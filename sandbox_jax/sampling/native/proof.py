@@ -1,6 +1,7 @@
 """A GPU's kernel earns its place: on the card itself, it must take the steps that the scan takes."""
 
 import contextlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax.core import devices
-from sandbox_jax.core.compiling import GPU_OPTIONS
+from sandbox_jax.core.compiling import compiled_for_card
 from sandbox_jax.core.devices import Card
 from sandbox_jax.core.operators import PowerLaw, as_float
 from sandbox_jax.sampling import loops, noise
@@ -51,16 +52,15 @@ def require_right(kernel: Kernel, sizes: Sizes, card: Card, folder: Path) -> Non
 
 
 def _agrees(kernel: Kernel, sizes: Sizes) -> bool:
-    own, shared = _random_tables(sizes)
-
-    def both_ways(walk: Any) -> Any:
+    def both_ways(walk: Any, own: Any, shared: Any) -> Any:
         """With a kernel and step sizes for each path, and with one for all."""
         one = jax.tree.map(lambda table: table[0], shared)
-        return lambda: (jax.vmap(walk)(own, shared), jax.vmap(walk, (0, None))(own, one))
+        return jax.vmap(walk)(own, shared), jax.vmap(walk, (0, None))(own, one)
 
-    found = jax.jit(both_ways(lambda *tables: _by_kernel(kernel, *tables)), compiler_options=GPU_OPTIONS)()
+    own, shared = _random_tables(sizes)
+    found = compiled_for_card(jax.jit(partial(both_ways, partial(_by_kernel, kernel))).lower(own, shared))(own, shared)
     with jax.default_device(devices.host_device()):
-        right = jax.jit(both_ways(_by_scan))()
+        right = jax.jit(partial(both_ways, _by_scan))(own, shared)
     rounding = _Q_TOLERANCE * np.finfo(own[-1].dtype).eps
     return all(
         np.allclose(x, y, rounding, rounding) if x.dtype.kind == "f" else np.array_equal(x, y)

@@ -70,8 +70,9 @@ def thunks(game, learner, device, folder):
 
 def dumped(program, folder):
     text = compiled_for_card(program, xla_dump_to=str(folder)).as_text()
-    # By its name: that of the last compiling, and after the graphs are made, if any are.
-    dump = max(folder.glob("*thunk_sequence*.txt")).read_text()
+    # That of the last compiling; and after the graphs are made, if any are.
+    dumps = folder.glob("*thunk_sequence*.txt")
+    dump = max(dumps, key=lambda path: (int(re.search(r"\d+", path.name)[0]), path.name)).read_text()
     # A kernel that starts before the last has ended must wait for it, which only XLA's own do.
     assert not re.search(r"rollout.*use_pdl=true", dump)
     return re.findall(r"(?m)^( *)\d+: k(\w+)", dump), text

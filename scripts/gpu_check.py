@@ -14,7 +14,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ def learned(learner: sj.Learner, paths: int, backend: str) -> tuple[float, Any]:
     return time.perf_counter() - began, np.asarray(mean_fields)
 
 
-def agreement() -> Iterator[Check]:
+def agreement() -> Generator[Check, None, None]:
     for learner in (each.replace(episodes=4, episode_length=500) for each in (PAPER, PLANNER)):
         on_card = sj.sweep(GAME, learner, 67, backend="native", errors=False)["mean_field"].values
         with jax.default_device(jax.devices("cpu")[0]):
@@ -67,7 +68,7 @@ def agreement() -> Iterator[Check]:
         yield f"{learner.name}: the card's sweep and the CPU's scan agree in {agree:.0%} of runs", agree > 0.9
 
 
-def resuming(paths: int) -> Iterator[Check]:
+def resuming(paths: int) -> Generator[Check, None, None]:
     """A copy of the folder as it stood at its first checkpoint must end as the sweep itself does."""
     with tempfile.TemporaryDirectory() as scratch:
         whole, paused, note = Path(scratch, "whole"), Path(scratch, "paused"), saving.Saver.note
@@ -92,7 +93,7 @@ def right(learner: sj.Learner, results: Any, seconds: float) -> Check:
     return line, error <= MOST_ERROR[learner.name] and float(results["converged"].mean()) > 0.95
 
 
-def speeds(counts: list[int], is_h100: bool) -> Iterator[Check]:
+def speeds(counts: list[int], is_h100: bool) -> Generator[Check, None, None]:
     def rate(learner: sj.Learner, paths: int, seconds: float) -> str:
         return f"{paths * learner.episodes * learner.episode_length / seconds / 1e6:14,.1f}"
 
@@ -111,7 +112,7 @@ def speeds(counts: list[int], is_h100: bool) -> Iterator[Check]:
         # The cores' pace does not change once each has two batches.
         few = min(paths, 16 * core_count())
         with jax.default_device(jax.devices("cpu")[0]):
-            on_cpu = rate(PAPER, few, swept(PAPER, few, "native")[0])
+            on_cpu = rate(PAPER, few, swept(PAPER, few, "auto")[0])
         mapped = rate(PAPER, paths, learned(PAPER, paths, "native")[0])
         scanned = rate(BRIEF, paths, learned(BRIEF, paths, "scan")[0])
         where = sj.dry_run(GAME, PAPER, paths).placement
@@ -139,8 +140,12 @@ def main() -> None:
     # What matters most comes first.
     counts = [16, 1] if rehearse else [4096, 65_536, 256, 16, 1]
     for part in (agreement(), speeds(counts, "H100" in device.device_kind), resuming(64 if rehearse else 4096)):
-        for check in part:
-            checks.append(check)
+        try:
+            for check in part:
+                checks.append(check)
+        except Exception as error:
+            traceback.print_exc()
+            checks.append((f"{part.__name__}: {error}".splitlines()[0], False))
     chosen = ["-k", "in_float64"] if rehearse else ["-m", "any_device"]
     tests = [sys.executable, "-m", "pytest", "-q", "-o", "addopts=", *chosen, "tests/test_native.py"]
     try:

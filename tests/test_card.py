@@ -175,3 +175,10 @@ def test_a_callers_batch_takes_the_cards_kernel(outer, card):
     found = runs("auto")
     assert isinstance(found.state.backend.kernel, cuda.CardKernel)
     np.testing.assert_allclose(found.q_values, runs("scan").q_values, atol=1e-4)
+
+
+def test_a_trial_is_not_taken_for_another_games(card, trials):
+    trials[0].update({None: 100.0, CARD: 5000.0})
+    for reward in (lambda mean_field, _: mean_field, lambda mean_field, _: -mean_field):
+        sj.dry_run(sj.tabular_game(np.full((2, 2, 2), 0.5), reward, discount=0.5), SHORT, errors=False)
+    assert trials[1] == [None, CARD] * 2

@@ -124,3 +124,10 @@ def test_the_estimate_of_memory_covers_what_xla_sets_aside(case):
     game, learner = MEMORY_CASES[case]()
     group = first_group(game, learner, 64)
     assert 1 <= group.path_bytes / bytes_per_path(group, choose_backend("auto", game), jax.devices("cpu")[0]) < 4
+
+
+def test_an_integer_that_is_too_large_is_refused_among_many_too():
+    rules = {"x": sj.Number(0, 1e12, whole=True)}
+    game = sj.tabular_game(np.full((2, 2, 2), 0.5), tilted, discount=0.5, params={"x": 0}, rules=rules)
+    with pytest.raises((ValueError, OverflowError), match=r"too large|overflow"):
+        variants(game, [{"x": 2**32}] + [{"x": 0}] * 40)

@@ -57,9 +57,14 @@ class Jitted:
         if not on_card:
             # Only the outermost program may have options.
             return (self._plain if is_brief and not is_traced(arguments) else self.usual)(*arguments)
-        arrays = [each for place, each in enumerate(arguments) if place not in self._static]
-        leaves, structure = jax.tree.flatten(arrays)
+        return self.for_card(*arguments)(*self._arrays(arguments))
+
+    def for_card(self, *arguments: Any) -> Compiled:
+        leaves, structure = jax.tree.flatten(self._arrays(arguments))
         static = (jax.enable_x64.value, jax.default_device.value, *(arguments[place] for place in self._static))
         if not (shelf := self._shelf(*static, structure, *map(jax.typeof, leaves))):
             shelf.append(compiled_for_card(self.usual.lower(*arguments)))
-        return shelf[0](*arrays)
+        return shelf[0]
+
+    def _arrays(self, arguments: tuple[Any, ...]) -> list[Any]:
+        return [each for place, each in enumerate(arguments) if place not in self._static]

@@ -21,9 +21,9 @@ _AT_ONCE = 256
 
 def variants(game: Game, changes: Sequence[Mapping[str, Any]]) -> list[Game]:
     """`game.replace(**each)` for numbers that have passed their own rules. All the changes have the same keys."""
-    if len(changes) <= _FEW:
-        return [game.replace(**each) if each else game for each in changes]
     columns = {name: np.array([each[name] for each in changes]) for name in changes[0]}
+    if len(changes) <= _FEW or any(map(_would_wrap, columns.values())):
+        return [game.replace(**each) if each else game for each in changes]
     room = np.arange(-(-len(changes) // _AT_ONCE) * _AT_ONCE).reshape(-1, _AT_ONCE)
     pieces = ({name: each.take(rows, mode="clip") for name, each in columns.items()} for rows in room)
     with devices.where_one_is_soonest(game):
@@ -34,6 +34,11 @@ def variants(game: Game, changes: Sequence[Mapping[str, Any]]) -> list[Game]:
         game.replace(**each) if is_odd else _unchecked(game, each)
         for each, is_odd in zip(changes, np.concatenate(found), strict=False)
     ]
+
+
+def _would_wrap(column: np.ndarray) -> bool:
+    """JAX refuses a single integer that is too large for it, but cuts those of an array short."""
+    return column.dtype.kind not in "bf" and (column != column.astype(jax.dtypes.canonicalize_dtype(int))).any().item()
 
 
 def _unchecked(game: Game, changes: Mapping[str, Any]) -> Game:

@@ -14,6 +14,7 @@ import jax
 
 from sandbox_jax.core import devices
 from sandbox_jax.core.disk import cache_folder
+from sandbox_jax.games import fingerprint
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling import backends
 from sandbox_jax.sampling.native.build import digest, first_error
@@ -114,5 +115,7 @@ def _key(program: Program, sizes: list[int], place: Place) -> str:
     """All that a batch's time is known to depend on."""
     game, learner = program.game, program.learner
     fixed = [getattr(learner, each.name) for each in dataclasses.fields(learner) if each.metadata.get("static")]
-    work = (game.name, type(game), backends.sizes_of(game), learner.name, fixed, program.is_swept, program.record)
-    return digest((work, program.with_errors, sizes, place.card, platform.node(), identity.versions()))
+    work = (fingerprint.programs(game), backends.sizes_of(game), learner.name, learner.version, fixed, program.is_swept)
+    backend = backends.choose_backend(program.backend, game, place.card).name
+    machine = (backend, sizes, place.card, platform.node(), identity.versions())
+    return digest((work, program.record, program.with_errors, machine))

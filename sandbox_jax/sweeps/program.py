@@ -96,6 +96,8 @@ class Program:
     @functools.cached_property
     def _flat(self) -> tuple[Any, list[Any]]:
         leaves, structure = jax.tree.flatten((self.game, self.learner))
+        # An array that the user has put on a device would draw every batch there.
+        leaves = [jax.device_get(leaf) if getattr(leaf, "committed", False) else leaf for leaf in leaves]
         return structure, [None if swept else leaf for swept, leaf in zip(self.is_swept, leaves, strict=True)]
 
     def warm_up(self, batch: Batch, site: Site) -> None:
@@ -109,7 +111,11 @@ class Program:
 
         def conclude_first(states: Any) -> None:
             with self._placed(site):
-                self._concluded(numbers, states, site)
+                # On a card's many paths, a verdict is too long to run for nothing.
+                if site.card:
+                    _conclude.for_card(*numbers, states, self.with_errors)
+                else:
+                    self._concluded(numbers, states, site)
 
         equilibria = self._equilibria
         with ThreadPoolExecutor(2) as pool, self._placed(site):

@@ -1,5 +1,6 @@
 """The GPU's kernel, its check and `auto`, on a card that the CPU stands in for. tests/h100 compiles for a real one."""
 
+import re
 import shutil
 import sys
 
@@ -94,8 +95,8 @@ def test_the_check_is_made_once_for_each_driver_and_card(card, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", ["build", "launch", "check"])
-def test_a_kernel_that_fails_ends_in_the_cpus_right_answer(fault, monkeypatch, tmp_path, caplog):
-    compiled = cuda._compiled
+def test_a_kernel_that_fails_ends_in_the_cpus_right_answer(fault, monkeypatch, tmp_path, caplog, trials):
+    compiled, trials[0][None] = cuda._compiled, 100.0
     mock_card.plug_in(monkeypatch, tmp_path, SHIFTED_NOISE if fault == "check" else None)
     if fault == "build":
         monkeypatch.setattr(cuda, "_compiled", compiled)
@@ -118,6 +119,7 @@ def test_a_kernel_that_fails_ends_in_the_cpus_right_answer(fault, monkeypatch, t
 
 def test_a_few_paths_stay_on_the_cpu_untried(card, monkeypatch):
     monkeypatch.setattr(placement, "tried", None)
+    monkeypatch.setattr(cuda, "built", None)
     assert "Runs on: the CPU, as 4 paths are too few" in str(sj.dry_run(GAME, SHORT, seeds=4))
     run = sj.learn(GAME, SHORT, jax.random.key(0))
     assert isinstance(run.state.backend.kernel, build.CpuKernel)
@@ -182,3 +184,9 @@ def test_a_trial_is_not_taken_for_another_games(card, trials):
     for reward in (lambda mean_field, _: mean_field, lambda mean_field, _: -mean_field):
         sj.dry_run(sj.tabular_game(np.full((2, 2, 2), 0.5), reward, discount=0.5), SHORT, errors=False)
     assert trials[1] == [None, CARD] * 2
+
+
+def test_a_real_trial_times_both_devices(card, monkeypatch):
+    monkeypatch.setattr(placement, "_FEW_PER_CORE", 0)
+    monkeypatch.setattr(placement, "_CARD_COMPILE_SECONDS", -1)
+    assert re.search(r"a trial puts it at [\d.]+ s on Mock H100 and", sj.dry_run(GAME, SHORT, seeds=4).placement)

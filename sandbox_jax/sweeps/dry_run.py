@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import datetime
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.filesize import decimal
@@ -17,11 +17,11 @@ from sandbox_jax.sweeps import saving
 from sandbox_jax.sweeps.batches import Backlog
 from sandbox_jax.sweeps.grid import Games, GridLike, Learners, make_grid
 from sandbox_jax.sweeps.run import CheckedSweep
-from sandbox_jax.sweeps.shifts import shifts_of
+from sandbox_jax.sweeps.shifts import Shift, shifts_of
 from sandbox_jax.sweeps.trial import tried
 
-# Enough for the pace of the first episodes to settle.
-_TRIAL_SECONDS, _TRIAL_TURNS = 1.5, 3
+# The least and the most for each program.
+_TRIAL_SECONDS = (1.5, 3.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,29 +73,39 @@ def dry_run(
     if folder is not None and saving.require_same_sweep(folder, checked.identity()):
         finished = store.gathered(folder, outline).arrays["finished"]
     backlogs = [Backlog(group, finished) for group in checked.groups]
-    steps, estimates = sum(len(each) * each.group.steps_per_run for each in backlogs), []
+    steps = sum(len(each) * each.group.steps_per_run for each in backlogs)
     with contextlib.ExitStack() as stack:
         shifts = shifts_of(backlogs, checked.cluster(client, stack), stack)
-        for workers, own, _ in shifts:
-            # Where a program has fewer batches than there are slots, the next one's fill the rest.
-            slots = len(workers.batch_sizes(own[0].group)) if own else 1
-            counts = [-(-len(each) // workers.batch_sizes(each.group)[0]) for each in own]
-            for backlog, count in zip(own, counts, strict=True):
-                runs, sizes = len(backlog), workers.batch_sizes(backlog.group)
-                trial = tried(backlog, workers, _TRIAL_SECONDS, _TRIAL_TURNS)
-                learning = trial.learn_seconds(runs, sizes) * min(slots, count) / min(slots, sum(counts))
-                estimates.append((sizes, sum(sizes) * backlog.group.path_bytes, trial.compile_seconds, learning))
-    sizes_by_program, working, compiling, learnings = zip(*estimates, strict=True) if estimates else [()] * 4
+        costs = [cost for shift in shifts for cost in _costs(shift)]
     return Estimate(
         paths=finished.size,
         paths_left=int((~finished).sum()),
         steps=steps,
-        programs=len(estimates),
-        slots=max(map(len, sizes_by_program), default=0),
-        batch_size=max(map(max, sizes_by_program), default=0),
-        working_bytes=max(working, default=0),
+        programs=len(costs),
+        slots=max((len(each.batch_sizes) for each in costs), default=0),
+        batch_size=max((max(each.batch_sizes) for each in costs), default=0),
+        working_bytes=max((each.working_bytes for each in costs), default=0),
         results_bytes=sum(sizes_in_bytes(outline).values()),
-        compile_seconds=sum(compiling),
-        learn_seconds=sum(learnings),
+        compile_seconds=sum(each.compile_seconds for each in costs),
+        learn_seconds=sum(each.learn_seconds for each in costs),
         placement="; ".join(dict.fromkeys(reason for shift in shifts for reason in shift.reasons)),
     )
+
+
+class _Cost(NamedTuple):
+    batch_sizes: list[int]
+    working_bytes: int
+    compile_seconds: float
+    learn_seconds: float
+
+
+def _costs(shift: Shift) -> Iterator[_Cost]:
+    """Those of each program. Where one has fewer batches than there are slots, the next one's fill the rest."""
+    sizes = [shift.workers.batch_sizes(each.group) for each in shift.backlogs]
+    counts = [-(-len(backlog) // own[0]) for backlog, own in zip(shift.backlogs, sizes, strict=True)]
+    for backlog, own, count in zip(shift.backlogs, sizes, counts, strict=True):
+        runs, share = len(backlog), min(len(own), count) / min(len(own), sum(counts))
+        trial = tried(backlog, shift.workers, *_TRIAL_SECONDS)
+        yield _Cost(
+            own, sum(own) * backlog.group.path_bytes, trial.compile_seconds, share * trial.learn_seconds(runs, own)
+        )

@@ -32,6 +32,8 @@ _CARD_STEP_SECONDS = 6e-8
 _FEW_PER_CORE = 16
 # Compiling for a card takes at least this long, so a shorter sweep has nothing to gain there.
 _CARD_COMPILE_SECONDS = 5.0
+# A trial is no longer than the compiling before it.
+_MOST_TRIAL_SECONDS = _CARD_COMPILE_SECONDS
 # The trials of this process, for a cache that cannot be written.
 _BATCH_SECONDS: dict[Path, float] = {}
 
@@ -45,18 +47,19 @@ class Placement(NamedTuple):
 
 
 def placement_of(group: Group) -> Placement:
-    usable, program = usable_place(group.program), group.program
-    if usable.place.card is None or program.backend != "auto" or not devices.is_left_open():
-        return usable
-    card, cpu, runs = usable.place, _cpu(), group.run_count
-    machine = local_machine(cpu, group.path_bytes)
+    program, runs, card = group.program, group.run_count, default_place()
+    if card.card is None or program.backend != "auto" or not devices.is_left_open():
+        return usable_place(program)
+    machine = local_machine(cpu := _cpu(), group.path_bytes)
     if min(group.asked_batch_size or 1, runs) * group.path_bytes > 2 * machine.bytes_per_slot:
-        return Placement(card, "only there is room for batch_size")
+        return usable_place(program)
     if runs <= _FEW_PER_CORE * machine.slots:
         return Placement(cpu, f"{runs:,} paths are too few to keep {card} busy")
     on_cpu = _seconds(group, cpu)
     if on_cpu <= _CARD_COMPILE_SECONDS + group.steps_per_run * _CARD_STEP_SECONDS:
         return Placement(cpu, f"it takes {on_cpu:.1f} s there, and {card} could not compile and end it sooner")
+    if (usable := usable_place(program)).place != card:
+        return usable
     try:
         on_card = _seconds(group, card)
     except jax.errors.JaxRuntimeError as error:
@@ -101,7 +104,9 @@ def _seconds(group: Group, place: Place) -> float:
         try:
             # One path after another would wait for the host, in a call that cannot be interrupted.
             waits = place.card and group.program.calls_host(Backlog(group).first(1), Site(place.devices[0], None))
-            seconds = math.inf if waits else tried(Backlog(group), workers, 0, 1).batch_seconds[sizes[0]]
+            seconds = (
+                math.inf if waits else tried(Backlog(group), workers, 0, _MOST_TRIAL_SECONDS).batch_seconds[sizes[0]]
+            )
             _BATCH_SECONDS[path] = seconds
         finally:
             workers.stop()

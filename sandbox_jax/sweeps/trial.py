@@ -8,6 +8,9 @@ import numpy as np
 from sandbox_jax.sweeps.batches import Backlog
 from sandbox_jax.sweeps.workers import Workers
 
+# A planner's first episodes hold most of its rounds, and take many times as long as the rest.
+_SETTLING_SHARE = 1 / 16
+
 
 class Trial(NamedTuple):
     """The seconds to compile; and by its size, those that a batch takes while others run beside it."""
@@ -22,17 +25,16 @@ class Trial(NamedTuple):
         return max(-(-runs // min(timed)) * min(timed) / rate if rate else 0, min(self.batch_seconds.values()))
 
 
-def tried(backlog: Backlog, workers: Workers, seconds: float, turns: int) -> Trial:
-    """Work for at least so long, and for so many turns of each batch at once. What it learns is dropped."""
+def tried(backlog: Backlog, workers: Workers, least_seconds: float, most_seconds: float) -> Trial:
+    """Work until the pace has settled, within those bounds, but for one turn at least. What it learns is dropped."""
     began, episodes = time.perf_counter(), backlog.group.program.learner.episodes
     workers.warm_up(backlog)
     compiled, times = time.perf_counter(), dict[int, dict[Any, float]]()
-    turns *= len(workers.batch_sizes(backlog.group))
-    for turn in workers.turns([backlog]):
-        if turn is not None:
-            batch, turns = turn[1], turns - 1
-            times.setdefault(len(batch.seeds), {})[batch.runs[0]] = batch.seconds + (episodes - batch.done) * batch.pace
-        if turns <= 0 and time.perf_counter() > compiled + seconds:
+    for _, batch in filter(None, workers.turns([backlog])):
+        times.setdefault(len(batch.seeds), {})[batch.runs[0]] = batch.seconds + (episodes - batch.done) * batch.pace
+        # By the batch's own clock, as a cluster's workers compile on their first turn.
+        is_settled = batch.done >= _SETTLING_SHARE * episodes or batch.seconds > most_seconds
+        if is_settled and time.perf_counter() > compiled + least_seconds:
             break
     workers.abandon()
     return Trial(compiled - began, {size: float(np.median(list(each.values()))) for size, each in times.items()})

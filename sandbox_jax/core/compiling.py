@@ -12,9 +12,9 @@ from sandbox_jax.core.validation import is_traced
 
 # Whatever a game's own functions add up comes out the same at every call. And XLA's own sort can be part of a CUDA
 # graph, which that of NVIDIA's library cannot.
-_ON_CARD = {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_cub_radix_sort": False}
+_ON_CARD: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_cub_radix_sort": False}
 # A loop counts as one operation, however much it holds, so no program is too small for a graph.
-_LOOPS_IN_GRAPH = {
+_LOOPS_IN_GRAPH: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
 }

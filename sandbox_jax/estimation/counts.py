@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.operators import Kernel, as_float, normalised, row_sums
+from sandbox_jax.estimation.slots import none_met
 from sandbox_jax.games.base import Game
 
 
@@ -34,7 +35,12 @@ class Shape:
 
     @staticmethod
     def of(game: Game) -> "Shape":
-        return Shape(jnp.asarray(game.allowed), as_float(game.discount), game.successors())
+        met = none_met(*game.allowed.shape, game.met_slots) if game.met_slots else None
+        return Shape(jnp.asarray(game.allowed), as_float(game.discount), game.successors()).with_met(met)
+
+    def with_met(self, met: Array | None) -> "Shape":
+        """The shape for a path that has met these moves [S, A, B], if it keeps only those."""
+        return Shape(self.allowed, self.discount, self.successors if met is None else met)
 
     @property
     def num_states(self) -> int:

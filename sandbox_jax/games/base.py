@@ -13,6 +13,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from sandbox_jax.core import memory, messages, validation
+from sandbox_jax.core.copies import with_fields
 from sandbox_jax.core.operators import Kernel, as_float, in_working_precision
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import matching
@@ -41,6 +42,7 @@ class Game(eqx.Module):
         allowed: [S, A], whether each action may be taken.
         successor_function: Gives `successors` from `params`; None if any state may follow any other.
         rules: What entries of `params` may be, where the game says so.
+        met_slots: B, if a path keeps only the moves that it has met, and B for each pair; otherwise 0.
         recipe: How to build it again, if a `rebuildable` function built it.
     """
 
@@ -53,6 +55,7 @@ class Game(eqx.Module):
     states: Labels = eqx.field(static=True)
     actions: Labels = eqx.field(static=True)
     rules: tuple[tuple[str, validation.Rule], ...] = eqx.field(static=True)
+    met_slots: int = eqx.field(static=True, default=0, kw_only=True)
     recipe: Recipe = eqx.field(static=True, default=Recipe(), kw_only=True)
 
     @property
@@ -107,7 +110,7 @@ class Game(eqx.Module):
 
     def checked(self) -> Self:
         """This game, once its functions have behaved at several mean fields. Traced values pass unseen."""
-        shape = (self.num_states, self.num_actions, self.num_states)
+        shape = (self.num_states, self.num_actions, self.met_slots or self.num_states)
         if self.successor_function is not None:
             listed = blank_table("successors", self.successor_function, self.params)
             shape = (*shape[:2], max(listed.shape[-1], 1) if listed.ndim == 3 else 1)
@@ -119,12 +122,19 @@ class Game(eqx.Module):
         if not validation.is_traced(self):
             with jax.ensure_compile_time_eval():
                 self._check_successors()
-                game = self._with_forbidden_actions()
+                game = self._fitted()
                 placed = jax.device_put(game)
                 for where, mean_field in self.probes():
                     placed._check_values(where, as_float(mean_field))
                 return game
         return self
+
+    def counting_all_moves(self) -> Self:
+        """The same game with a count for every move that might happen, if there is room for those."""
+        if not self.met_slots:
+            return self
+        require_fit(self.num_states, self.num_actions, self.num_states)
+        return with_fields(self, met_slots=0)
 
     def matched(self, name: str, table: Any, *roles: str) -> Any:
         """A pandas or xarray table, put in the order of this game's states and actions."""
@@ -154,12 +164,13 @@ class Game(eqx.Module):
 
     @abc.abstractmethod
     def has_faults(self, mean_field: Array) -> Array:
-        """Whether `checked` might refuse this game for its values at a mean field [S], or forbid other actions."""
+        """Whether `checked` might refuse this game for its values at a mean field [S], or fit it otherwise."""
 
     def has_stray_successors(self) -> Any:
         return self.successor_function is not None and _stray_successors(self)[1].any()
 
-    def _with_forbidden_actions(self) -> Self:
+    def _fitted(self) -> Self:
+        """This game with what follows from its values: the actions that they forbid, or the slots that they need."""
         return self
 
     @abc.abstractmethod
@@ -247,9 +258,10 @@ def common_fields(
     allowed: Any,
     successors: Any,
     known: matching.Known,
+    met_slots: int = 0,
 ) -> dict[str, Any]:
     """The fields of `Game` but its name, checked, with their defaults."""
-    require_fit(states.size, actions.size, states.size if successors is None else 1)
+    require_fit(states.size, actions.size, met_slots or (states.size if successors is None else 1))
     rules = rules or {}
     allowed = matching.matched("allowed", allowed, (STATE, ACTION), known)
     successors = matching.matched("successors", successors, (STATE, ACTION, SLOT), known)
@@ -276,6 +288,7 @@ def common_fields(
         "states": states,
         "actions": actions,
         "rules": tuple(rules.items()),
+        "met_slots": met_slots,
     }
 
 

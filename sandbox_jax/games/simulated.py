@@ -1,15 +1,18 @@
 """Games that can only be sampled: the paper's own setting."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from sandbox_jax.core import validation
+from sandbox_jax.core.copies import with_fields
 from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import base
@@ -21,13 +24,26 @@ from sandbox_jax.games.matching import known_labels
 _TRIAL_STEPS = 20_000
 # A sketch of a small game takes this many steps in all for each trial that is asked for.
 _SKETCH_STEPS = 1000
+# The steps that are taken together hold about this many numbers, if each builds a row.
+_ROW_ENTRIES = 2**16
+# Up to this many states every move has a count, which costs little and is found without a search.
+_MOST_STATES_COUNTED_WHOLE = 200
+# To find the widest row, a few trial steps at every pair pick the pairs that get many.
+_FIRST_TRIALS, _CLOSER_PAIRS, _CLOSER_TRIALS = 8, 128, 1024
+# A path keeps no more moves than this unasked, which take about 800 MB; but any game gets an ample number of slots.
+_MOST_MET_MOVES, _AMPLE_SLOTS, _FEWEST_SLOTS = 2**24, 64, 8
 _CALL = "key, state, action, mean_field, params) and returns (next_state, reward"
 
 
 class SimulatedGame(Game):
-    """A game known only through a simulator. Build one with `simulated_game`."""
+    """A game known only through a simulator. Build one with `simulated_game`.
+
+    Attributes:
+        finds_slots: Whether trial steps settle `met_slots`, again for each new setting.
+    """
 
     step_function: Snapshot
+    finds_slots: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def step(self, key: Array, state: Array, action: Array, mean_field: Array) -> tuple[Array, Array]:
         """One next state and reward, unchecked."""
@@ -43,14 +59,6 @@ class SimulatedGame(Game):
         matches = successors[state, action] == next_state
         return matches.argmax().astype(jnp.int32), matches.any()
 
-    def checked_step(
-        self, successors: Array | None, key: Array, state: Array, action: Array, mean_field: Array
-    ) -> tuple[Array, Array]:
-        """The next state's `slot`, and the reward. JAX would clamp a stray state silently, so a fault makes it NaN."""
-        next_state, reward = self.step(key, state, action, mean_field)
-        slot, listed = self.slot(successors, state, action, next_state)
-        return slot, jnp.where(listed & jnp.isfinite(reward), reward, jnp.nan)
-
     def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
         next_states, rewards, *_ = _trials(self, mean_field, _SKETCH_STEPS * trials, trials)
         arrivals = jnp.clip(next_states.astype(jnp.int32), 0, self.num_states - 1)
@@ -61,7 +69,14 @@ class SimulatedGame(Game):
         return trials * max(_SKETCH_STEPS, self.allowed.size)
 
     def has_faults(self, mean_field: Array) -> Array:
-        return jnp.stack(_trials(self, mean_field)[2:]).any()
+        return jnp.bool_(True) if self.finds_slots else jnp.stack(_trials(self, mean_field)[2:]).any()
+
+    def _fitted(self) -> Self:
+        if not self.finds_slots or validation.is_traced(widest := _most_next_states(jax.device_put(self))):
+            return self
+        slots = _slots_for(int(widest), *self.allowed.shape)
+        base.require_fit(*self.allowed.shape, slots or self.num_states)
+        return with_fields(self, met_slots=slots)
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         def first_step(game: SimulatedGame) -> tuple[Array, Array]:
@@ -98,19 +113,52 @@ def some_key() -> Array:
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _trials(game: SimulatedGame, mean_field: Array, steps: int = _TRIAL_STEPS, fewest: int = 1) -> tuple[Array, ...]:
     """Next states and rewards [S, A, trials], and which of each are faults."""
-    shape = (*game.allowed.shape, max(steps // game.allowed.size, fewest))
-    states, actions, _ = jnp.indices(shape, jnp.int32).reshape(3, -1)
-    successors = game.successors()
+    count = max(steps // game.allowed.size, fewest)
+    outcomes = _trials_at(game, mean_field, jnp.arange(game.allowed.size, dtype=jnp.int32), count)
+    return tuple(outcome.reshape(*game.allowed.shape, count) for outcome in outcomes)
+
+
+def _trials_at(game: SimulatedGame, mean_field: Array, pairs: Array, count: int) -> tuple[Array, ...]:
+    """The same [N, count] at some pairs [N], which are flat indices into [S, A]."""
+    successors, size = game.successors(), len(pairs) * count
 
     def trial(key: Array, state: Array, action: Array) -> tuple[Array, ...]:
         next_state, reward = game.step(key, state, action, mean_field)
         allowed, listed = game.allowed[state, action], game.slot(successors, state, action, next_state)[1]
         return next_state, reward, allowed & ~listed, allowed & ~jnp.isfinite(reward)
 
-    keys = jax.random.split(some_key(), len(states))
-    # In pieces, since one step may itself build a row of S probabilities.
-    outcomes = jax.lax.map(lambda one: trial(*one), (keys, states, actions), batch_size=shape[1] * shape[2])
-    return tuple(outcome.reshape(shape) for outcome in outcomes)
+    pieces = -(-size // steps_at_once(game))
+    places = jnp.minimum(jnp.arange(pieces * -(-size // pieces)).reshape(pieces, -1), size - 1)
+    given = jax.random.split(some_key(), size)[places], *divmod(pairs[places // count], game.num_actions)
+    outcomes = jax.lax.map(lambda piece: jax.vmap(trial)(*piece), given)
+    return tuple(outcome.ravel()[:size].reshape(len(pairs), count) for outcome in outcomes)
+
+
+def steps_at_once(game: SimulatedGame) -> int:
+    """How many steps XLA may take together, given that one step may itself build a row of S probabilities."""
+    return max(_ROW_ENTRIES // game.num_states, 1)
+
+
+@jax.jit
+def _most_next_states(game: SimulatedGame) -> Array:
+    """The most distinct next states that the trial steps of one pair show, at the uniform mean field."""
+
+    def distinct(pairs: Array, count: int) -> Array:
+        arrivals = jnp.sort(_trials_at(game, uniform, pairs, count)[0].astype(jnp.int32))
+        return jnp.where(game.allowed.ravel()[pairs], 1 + (arrivals[:, 1:] != arrivals[:, :-1]).sum(-1), 0)
+
+    uniform, every = as_float(jnp.full(game.num_states, 1 / game.num_states)), np.arange(game.allowed.size, dtype=np.int32)
+    # Pairs that tie are taken from all over the game.
+    every = jnp.asarray(np.random.default_rng(0).permutation(every))
+    widest = every[jnp.argsort(-distinct(every, _FIRST_TRIALS))[:_CLOSER_PAIRS]]
+    return distinct(widest, _CLOSER_TRIALS).max()
+
+
+def _slots_for(next_states: int, num_states: int, num_actions: int) -> int:
+    """B for rows that hold so many beside their own state and the spare quarter; 0 if all S would cost little more."""
+    slots = max(1 << (4 * (next_states + 1) // 3 - 1).bit_length(), _FEWEST_SLOTS)
+    slots = min(slots, max(_MOST_MET_MOVES // (num_states * num_actions), _AMPLE_SLOTS))
+    return 0 if 2 * slots >= num_states else slots
 
 
 def simulated_game(
@@ -121,6 +169,7 @@ def simulated_game(
     num_actions: int | None = None,
     params: Params | None = None,
     successors: Any = None,
+    kept_successors: int | None = None,
     allowed: Any = None,
     initial_distribution: Any = None,
     states: LabelsLike = None,
@@ -135,8 +184,9 @@ def simulated_game(
             States and actions are integers from 0, and the key is new at each step. The reward may be random.
         num_states: S, unless `states` tells it.
         num_actions: A, unless `actions` tells it.
-        successors: Integers [S, A, B], all the states that each pair might lead to. Without them a path keeps
-            S · A · S counts.
+        successors: Integers [S, A, B], all the states that each pair might lead to, if you know them.
+        kept_successors: Without those, how many next states a path keeps for each pair, of the ones that it meets.
+            By default all S up to 200 states, and past that as many as trial steps call for.
     """
     if not callable(step):
         raise ValueError(f"step = {validation.shown(step)} is not allowed: it must be a function.")
@@ -148,8 +198,16 @@ def simulated_game(
         key = "states" if state_labels is None else "actions"
         raise ValueError(f"num_{key} is missing: a simulator cannot tell it, so give num_{key} or {key}.")
     known = known_labels(state_labels, action_labels)
-    fields = base.common_fields(
-        state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors, known
-    )
-    arguments = (some_key(), np.int32(0), np.int32(0), np.ones(state_labels.size), fields["params"])
-    return SimulatedGame(name=name, step_function=snapshot("step", _CALL, step, *arguments), **fields).checked()
+    size, slots = state_labels.size, 0
+    finds_slots = successors is None and kept_successors is None and size > _MOST_STATES_COUNTED_WHOLE
+    if kept_successors is not None:
+        if successors is not None:
+            raise ValueError("kept_successors must be left out: a path keeps all the successors that are listed.")
+        slots = validation.fixed("kept_successors", kept_successors, dataclasses.replace(validation.COUNT, low=4))
+    elif finds_slots:
+        # These stay if the game's numbers are traced, so that no trial can be looked at.
+        slots = _slots_for(size, size, action_labels.size)
+    labels, slots = (state_labels, action_labels), 0 if slots >= size else slots
+    fields = base.common_fields(*labels, discount, params, rules, initial_distribution, allowed, successors, known, slots)
+    function = snapshot("step", _CALL, step, some_key(), np.int32(0), np.int32(0), np.ones(size), fields["params"])
+    return SimulatedGame(name=name, step_function=function, finds_slots=finds_slots, **fields).checked()

@@ -82,7 +82,7 @@ class TabularGame(Game):
         expected = row_sums(weights * jnp.where(weights == 0, 0, rewards))
         return jnp.where((rewards == -jnp.inf).all(-1), -jnp.inf, expected)
 
-    def _with_forbidden_actions(self) -> Self:
+    def _fitted(self) -> Self:
         allowed = self.allowed if self.forbidden is None else self.allowed | self.forbidden
         game = dataclasses.replace(self, allowed=allowed, forbidden=None)
         ruinous = _faults(jax.device_put(game), as_float(np.full(self.num_states, 1 / self.num_states)))[2]

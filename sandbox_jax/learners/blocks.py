@@ -97,7 +97,7 @@ class BlockLearner(Learner):
     ) -> tuple[BlockState, Path]:
         """Walk to `stop`, or to where a block ends, be it this path's or that of another in its batch."""
         (own, evidence, taken), path = loop
-        shape, clock = environment.shape, Clock(path.episode, path.step + 1 - taken)
+        shape, clock = environment.with_met(path.met), Clock(path.episode, path.step + 1 - taken)
         block = self.begin(shape, own, clock)
         left = jnp.maximum(jnp.asarray(block.steps, jnp.int32) - taken, 1)
         left = jnp.minimum(left, self.episode_length - path.step) if self.is_episodic else left
@@ -111,7 +111,7 @@ class BlockLearner(Learner):
 
         def closed() -> BlockState:
             kept = evidence if self.is_episodic else evidence._replace(tally=shape.empty_tally())
-            after = BlockState(self.absorb(shape, own, clock, block, evidence), kept, jnp.int32(0))
+            after = BlockState(self.absorb(shape.with_met(path.met), own, clock, block, evidence), kept, jnp.int32(0))
             return select(has_ended, after, still_open)
 
         # An episodic learner's stops are nearly all ends of blocks, so there a branch would only cost time.

@@ -16,7 +16,7 @@ import optax
 from jax import Array, lax
 
 from sandbox_jax.core import validation
-from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised
+from sandbox_jax.core.operators import PowerLaw, as_float, boltzmann_policy, normalised
 from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.learners.base import Progress, setting
@@ -60,7 +60,7 @@ class Stepwise(BlockLearner):
         return StepwiseState(Estimates(uniform, q_values, jnp.int32(-1), as_float(0)), uniform)
 
     def begin(self, shape: Shape, state: StepwiseState, clock: Clock) -> Block:
-        q_values, alpha = state.estimates.q_values, optax.constant_schedule(self.q_step)
+        q_values, alpha = state.estimates.q_values, PowerLaw(self.q_step, 0.0)
         policy = boltzmann_policy(q_values, self.inverse_temperature)
         return Block(policy, self._shown(state, clock), self.longest_block(), q_values, alpha, state.estimates)
 

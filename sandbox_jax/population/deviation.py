@@ -19,7 +19,8 @@ from sandbox_jax.games.base import Game
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room
 from sandbox_jax.population.playing import checked_policy
 from sandbox_jax.sampling import inversion, noise
-from sandbox_jax.sampling.backends import sampler_of
+from sandbox_jax.sampling.backends import Backend, crowd_backend, sampler_of
+from sandbox_jax.sampling.sampler import Sampler
 
 # Each costs a set of pilot games.
 MOST_ENUMERATED = 64
@@ -91,14 +92,15 @@ def nash_gap(
         trials = min(max(_DEFAULT_STEPS // (steps * (agents + game.allowed.size)), _FEWEST_TRIALS), _MOST_TRIALS)
     trials = validation.fixed("trials", trials, validation.Number(2, 1e8, whole=True))
     require_room(agents, 4, trials)
-    return _nash_gap(game, policy, start, words, agents, steps, trials)
+    game = game.counting_all_moves()
+    return _nash_gap(game, policy, start, words, agents, steps, trials, crowd_backend(game))
 
 
 class _Trials:
     """Games in which all but the first agent follow one policy. Each of their uses has its own stream of noise."""
 
-    def __init__(self, game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int) -> None:
-        self.sampler = sampler_of(game)
+    def __init__(self, sampler: Sampler, policy: Array, start: Array, key: Array, agents: int, steps: int) -> None:
+        self.sampler = sampler
         self._policy, self._start, self._key, self._agents = policy, start, key, agents
         self._times = jnp.arange(1, steps + 1, dtype=jnp.int32)
         self._at_once = max(_NUMBERS_AT_ONCE // (agents + self.sampler.shape.empty_tally().moves.size), 1)
@@ -172,9 +174,9 @@ class _Trials:
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
-def _nash_gap(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int, trials: int) -> NashGap:
+def _nash_gap(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int, trials: int, backend: Backend) -> NashGap:
     game, policy, start = in_working_precision((game, policy, start))
-    games, pilots = _Trials(game, policy, start, key, agents, steps), math.ceil(_PILOT_SHARE * trials)
+    games, pilots = _Trials(sampler_of(game, backend), policy, start, key, agents, steps), math.ceil(_PILOT_SHARE * trials)
     felt, (num_states, num_actions) = games.felt_game(pilots), game.allowed.shape
 
     def as_policy(actions: Array) -> Array:

@@ -15,7 +15,7 @@ from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import schedules
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
 from sandbox_jax.sampling import inversion, noise
-from sandbox_jax.sampling.backends import sampler_of
+from sandbox_jax.sampling.backends import Backend, crowd_backend, sampler_of
 
 _DEFAULT_RECORDS = 200
 # The agents' exploitabilities are batched up to this many table entries, which bounds the memory.
@@ -84,15 +84,15 @@ def learn_together(
         schedules.number_or_schedule(validation.PROBABILITY)("q_step", q_step),
         validation.PROBABILITY("exploration", exploration),
     )
-    return _learn_together(game, first, start, numbers, words, agents, steps, every)
+    return _learn_together(game, first, start, numbers, words, agents, steps, every, crowd_backend(game))
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _learn_together(
-    game: Game, first: Array, start: Array, numbers: tuple[Any, ...], key: Array, agents: int, steps: int, every: int
+    game: Game, first: Array, start: Array, numbers: tuple[Any, ...], key: Array, agents: int, steps: int, every: int, backend: Backend
 ) -> Together:
     game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
-    sampler, everyone = sampler_of(game), jnp.arange(agents, dtype=jnp.int32)
+    sampler, everyone = sampler_of(game, backend), jnp.arange(agents, dtype=jnp.int32)
     uniform, step_size = sampler.shape.uniform_policy(), schedules.schedule(q_step, 0.0, lag=1)
 
     def step(time: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:

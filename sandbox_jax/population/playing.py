@@ -13,7 +13,7 @@ from sandbox_jax.core.operators import as_float, in_working_precision
 from sandbox_jax.games.base import Game, first_fault
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
 from sandbox_jax.sampling import inversion, noise
-from sandbox_jax.sampling.backends import sampler_of
+from sandbox_jax.sampling.backends import Backend, crowd_backend, sampler_of
 
 
 class Play(NamedTuple):
@@ -49,7 +49,7 @@ def play(
     agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
     policy = checked_policy(game, policy, agents)
     require_room(agents, game.allowed.size * (policy.ndim == 3), steps * game.num_states)
-    return _play(game, policy, start, words, agents, steps)
+    return _play(game, policy, start, words, agents, steps, crowd_backend(game))
 
 
 def checked_policy(game: Game, policy: Any, agents: int | None) -> Any:
@@ -73,9 +73,9 @@ def checked_policy(game: Game, policy: Any, agents: int | None) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
-def _play(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int) -> Play:
+def _play(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int, backend: Backend) -> Play:
     game, policy, start = in_working_precision((game, policy, start))
-    sampler, thresholds = sampler_of(game), inversion.thresholds(policy)
+    sampler, thresholds = sampler_of(game, backend), inversion.thresholds(policy)
     own_rows = game.num_states * jnp.arange(agents, dtype=jnp.int32) if policy.ndim == 3 else 0
 
     def step(carry: tuple[Array, Array], time: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:

@@ -13,7 +13,7 @@ from sandbox_jax.core import devices, memory, validation
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.games.base import Game, require_game
-from sandbox_jax.learners import Learner
+from sandbox_jax.learners import BlockLearner, Learner
 from sandbox_jax.run import history, window
 from sandbox_jax.run.history import History, Record
 from sandbox_jax.run.verdict import TRIALS, Verdict, judge
@@ -42,6 +42,7 @@ class RunState(NamedTuple):
     history: History
     record: Record
     backend: Backend
+    met: Array | None = None
 
 
 class Run(NamedTuple):
@@ -110,6 +111,7 @@ def learn(
         backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
     """
     require_parts(game, learner)
+    game = counted_for(learner, game)
     until = learner.episodes if until is None else validation.COUNT("until", until)
     if state is not None:
         _require_resumable(game, learner, state, record, until)
@@ -131,6 +133,11 @@ def require_parts(game: Game, learner: Learner) -> None:
     require_game(game)
     if not isinstance(learner, Learner):
         raise ValueError(f"learner = {validation.shown(learner)} is not a learner, such as Sandbox().")
+
+
+def counted_for(learner: Learner, game: Game) -> Game:
+    """Only a learner of blocks is told of the moves that its path has met. Any other counts them all."""
+    return game if isinstance(learner, BlockLearner) else game.counting_all_moves()
 
 
 def fitted_record(record: Record | None, *learners: Learner) -> Record:
@@ -195,6 +202,7 @@ def start(game: Game, learner: Learner, key: Array, record: Record) -> RunState:
         history.blank_history(record, learner, sampler.shape),
         record,
         SCAN,
+        sampler.shape.successors if game.met_slots else None,
     )
 
 
@@ -228,7 +236,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
     """One more episode; or, if not `active`, no change."""
     record, episode = state.record, state.episodes_done + 1
     length = jnp.int32(learner.episode_length)
-    path = Path(state.key, episode, jnp.int32(0), state.position)
+    path = Path(state.key, episode, jnp.int32(0), state.position, state.met)
     watched = active & (episode == record.step_episode)
 
     def to_next_snapshot(loop: tuple[Any, Path, History]) -> tuple[Any, Path, History]:
@@ -236,7 +244,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
         stop = batch_min(jnp.where(watched, jnp.minimum(path.step + record.step_every, length), length))
         learner_state, path = learner.advance(environment, learner_state, path, stop)
         progress = learner.progress(learner_state)
-        return learner_state, path, history.with_step(kept, record, path, watched, progress, environment)
+        return learner_state, path, history.with_step(kept, record, path, watched, progress, environment.with_met(path.met))
 
     kept = state.history
     if record.step_every:
@@ -249,6 +257,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
     after = state._replace(
         episodes_done=episode,
         position=path.state,
+        met=path.met,
         learner=learner_state,
         window=window.with_episode(state.window, learner, episode, progress, environment.allowed),
     )
@@ -260,7 +269,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
 def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     """The run that a state amounts to. Of the state it keeps only the history and the count of episodes."""
     game, learner = in_working_precision((game, learner))
-    shape = Shape.of(game)
+    shape = Shape.of(game).with_met(state.met)
     means = state.window.means()
     q_values = jnp.where(shape.allowed, means.q_values, -jnp.inf)
     finished = (state.episodes_done >= learner.episodes) | learner.finished(state.learner)

@@ -4,6 +4,7 @@ import functools
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -11,13 +12,18 @@ from sandbox_jax.core import devices, messages
 from sandbox_jax.core.devices import Card
 from sandbox_jax.core.disk import cache_folder
 from sandbox_jax.core.operators import as_float
+from sandbox_jax.estimation.slots import spare_slots
 from sandbox_jax.games.base import Game
+from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling.native import build, cuda, proof
 from sandbox_jax.sampling.native.sampler import Kernel, NativeSampler
+from sandbox_jax.sampling.native.simulator import NativeSimulatedSampler
+from sandbox_jax.sampling.native.stages import stages_of
 from sandbox_jax.sampling.sampler import Sampler
 from sandbox_jax.sampling.simulated import SimulatedSampler
 from sandbox_jax.sampling.tabular import TabularSampler
+from sandbox_jax.translation.code import UntranslatableError
 
 BACKENDS = ("auto", "scan", "native")
 
@@ -54,27 +60,42 @@ def choose_backend(request: str, game: Game, card: Card | None = None) -> Backen
     return SCAN
 
 
+def crowd_backend(game: Game) -> Backend:
+    """The backend for steps of many agents at once. Those of tables, and all on a GPU, are quick in plain JAX."""
+    if isinstance(game, TabularGame) or devices.card_of(devices.default_device()):
+        return SCAN
+    if isinstance(outcome := kernel_for(game, None), Backend):
+        return outcome
+    say_once(f"sandbox_jax steps the agents in plain JAX, not with the faster kernel: {outcome}.")
+    return SCAN
+
+
 def sampler_of(game: Game, backend: Backend = SCAN) -> Sampler:
-    if isinstance(game, TabularGame):
-        return NativeSampler(game, backend.kernel, backend.platform) if backend.kernel else TabularSampler(game)
-    return SimulatedSampler(game)
+    kinds: Any = (TabularSampler, NativeSampler) if isinstance(game, TabularGame) else (SimulatedSampler, NativeSimulatedSampler)
+    return kinds[1](game, backend.kernel, backend.platform) if backend.kernel else kinds[0](game)
 
 
 def sizes_of(game: Game) -> build.Sizes:
     successors = _successors.eval_shape(game)
-    slots = game.num_states if successors is None else successors.shape[-1]
-    return build.Sizes(game.num_states, game.num_actions, slots, successors is None, as_float(0).itemsize == 8)
+    slots = game.met_slots or (game.num_states if successors is None else successors.shape[-1])
+    is_dense, float64 = successors is None and not game.met_slots, as_float(0).itemsize == 8
+    return build.Sizes(game.num_states, game.num_actions, slots, is_dense, float64, spare_slots(game.met_slots))
 
 
 def kernel_for(game: Game, card: Card | None) -> Backend | str:
     """The kernel, built and loaded; or why there is none."""
-    if not isinstance(game, TabularGame):
-        return "a simulator has no tables for the kernel to draw from"
-    if card is None:
-        return _for_cpu(build.cpu_toolchain(), sizes_of(game), cache_folder())
-    if not card.capability:
+    if card is not None and not card.capability:
         return f"there is no kernel for {card.kind}"
-    return _for_card(card, sizes_of(game), cache_folder())
+    try:
+        written = stages_of(game).headers(card is None) if isinstance(game, SimulatedGame) else ()
+    except UntranslatableError as error:
+        return f"the step of {game.name} {error}"
+    except Exception as error:
+        # A step may hold any primitive, a user's own among them. The scan runs whatever JAX can.
+        return f"the step of {game.name} cannot be written out: {type(error).__name__}: {build.first_error(str(error))}"
+    if card is None:
+        return _for_cpu(build.cpu_toolchain(for_simulator=bool(written)), sizes_of(game), cache_folder(), written)
+    return _for_card(card, sizes_of(game), cache_folder(), written)
 
 
 @functools.cache
@@ -83,17 +104,21 @@ def say_once(line: str) -> None:
 
 
 @functools.cache
-def _for_cpu(toolchain: build.Toolchain, sizes: build.Sizes, folder: Path) -> Backend | str:
+def _for_cpu(toolchain: build.Toolchain, sizes: build.Sizes, folder: Path, written: build.Headers) -> Backend | str:
     try:
-        return Backend(build.loaded(build.library(toolchain, sizes, folder)), "cpu")
+        return Backend(build.loaded(build.library(toolchain, sizes, folder, written)), "cpu")
     except build.BuildError as error:
         return str(error)
 
 
 @functools.cache
-def _for_card(card: Card, sizes: build.Sizes, folder: Path) -> Backend | str:
+def _for_card(card: Card, sizes: build.Sizes, folder: Path, written: build.Headers) -> Backend | str:
     try:
-        proof.require_right(kernel := cuda.built(sizes, card), sizes, card, folder)
+        kernel = cuda.built(sizes, card, written)
+        if written:
+            proof.require_right_for_simulators(sizes.float64, card, folder)
+        else:
+            proof.require_right_for_tables(kernel, sizes, card, folder)
     except build.BuildError as error:
         return str(error)
     return Backend(kernel, {"gpu": "cuda"}.get(platform := devices.default_device().platform, platform))

@@ -13,6 +13,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sandbox_jax.estimation.slots import slot_in
 from sandbox_jax.sampling import inversion, lanes
 from sandbox_jax.sampling.lanes import Flat, index, load, store
 
@@ -95,10 +96,12 @@ def q_learn(
     """Q [L, S, A] after Q(s, a) ← Q(s, a) + β (r + ρ max Q(s', ·) − Q(s, a)) for each of the moves [L, C].
 
     The rewards r are a table [L, S, A] or one for each step [L, C]. The step sizes β are [L, C], and ρ is [L].
+    If the arrivals are [L, C, 1], one for each step, the moves are flat indices into [S, A].
     """
     count = lanes.count(q_values, moves, arrivals, rewards, step_sizes, discount)
     shape = _, num_states, num_actions = (count, *q_values.shape[1:])
     width = (arrivals.shape[1] - num_states) // (num_states * num_actions) if arrivals.size else num_states
+    width = 1 if (is_by_step := arrivals.ndim == 3) else width
     table, trail, arrival, reward, step_size, rho = map(
         Flat, (jnp.broadcast_to(q_values, shape), moves, arrivals, rewards, step_sizes, discount)
     )
@@ -106,7 +109,7 @@ def q_learn(
     def step(lane: Array, t: Array, q: Array) -> Array:
         move = trail.read(lane, t)
         pair = lax.div(move, index(width))
-        ahead = table.origin(lane) + _arrival(arrival, lane, move, num_states) * index(num_actions)
+        ahead = table.origin(lane) + _arrival(arrival, lane, t if is_by_step else move, num_states) * index(num_actions)
         target = reward.read(lane, pair if rewards.ndim == 3 else t)
         target += rho.read(lane, index(0)) * _row_max(q, ahead, num_actions)
         old = load(q, table.origin(lane) + pair)
@@ -126,6 +129,23 @@ def count_moves(steps: Array, counts: Array, moves: Array) -> Array:
         return store(counts, at, load(counts, at) + 1)
 
     return lanes.for_each_step(step, shape[0], steps[0], moves.shape[1] - 1, table.entries).reshape(shape)
+
+
+@lanes.over_lanes
+def meet(steps: Array, met: Array, pairs: Array, next_states: Array, times: Array) -> tuple[Array, Array]:
+    """The rows [L, S, A, B] of `estimation.slots` after steps at these times, and the steps' moves. The rest is [L, C]."""
+    shape = count, *_, width = (lanes.count(met, pairs, next_states, times), *met.shape[1:])
+    table, trail = Flat(jnp.broadcast_to(met, shape)), Flat(jnp.zeros((count, pairs.shape[1]), index))
+    pair, arrival, time = map(Flat, (pairs, next_states.astype(met.dtype), times))
+
+    def step(lane: Array, t: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+        (met, moves), start, state = loop, pair.read(lane, t) * index(width), arrival.read(lane, t)
+        row = load(met, table.origin(lane) + start, width)
+        move = start + jnp.vectorize(slot_in, signature="(b),(),()->()")(row, state, time.read(lane, t)).astype(index)
+        return store(met, table.origin(lane) + move, state), store(moves, trail.origin(lane) + t, move)
+
+    met, moves = lanes.for_each_step(step, count, steps[0], pairs.shape[1] - 1, (table.entries, trail.entries))
+    return met.reshape(shape), moves.reshape(count, -1)
 
 
 @lanes.over_lanes

@@ -14,12 +14,16 @@ CHUNK = 527
 
 
 class Path(NamedTuple):
-    """Where the agent is. `step` counts the steps taken in this episode."""
+    """Where the agent is. `step` counts the steps taken in this episode.
+
+    A simulator that keeps only the moves that its path has met has those in `met` [S, A, B]: see `estimation.slots`.
+    """
 
     key: Array
     episode: Array
     step: Array
     state: Array
+    met: Array | None = None
 
 
 class Block(NamedTuple):

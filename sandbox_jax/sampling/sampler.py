@@ -14,9 +14,24 @@ from sandbox_jax.sampling import inversion, loops, noise
 from sandbox_jax.sampling.lanes import index
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path, Samples, Transitions
 
-# From a path, the steps t [C], how many of them to take, and a tally: their moves [C], which are flat indices into
-# `Tally.moves`; their rewards [C], or a table [S, A] that settles those; and the tally with the moves counted.
-Draw = Callable[[Path, Array, Array, Tally], tuple[Array, Array, Tally]]
+
+class Trail(NamedTuple):
+    """A chunk's steps.
+
+    Attributes:
+        moves: [C], flat indices into `Tally.moves`; or into [S, A], if the next states are given.
+        rewards: [C], or a table [S, A] that settles those.
+        next_states: [C], unless the moves settle them.
+    """
+
+    moves: Array
+    rewards: Array
+    next_states: Array | None = None
+
+
+# From a path, the steps t [C], how many of them to take, and the evidence so far: the path at its new state, the steps,
+# and the evidence with those counted.
+Draw = Callable[[Path, Array, Array, Evidence], tuple[Path, Trail, Evidence]]
 
 
 class Outcome(NamedTuple):
@@ -34,7 +49,7 @@ class Sampler(abc.ABC):
         self.game: Any = game
         self.shape = Shape.of(game)
         self._arrivals = jnp.zeros(0, index)
-        if (successors := self.shape.successors) is not None:
+        if (successors := game.successors()) is not None:
             states = jnp.arange(game.num_states, dtype=jnp.int32)
             self._arrivals = jnp.concatenate([successors.ravel(), states]).astype(index)
 
@@ -77,24 +92,27 @@ class Sampler(abc.ABC):
         self, draw: Draw, path: Path, stop: Array, block: Block, seen: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
         def take_chunk(loop: tuple[Path, Evidence]) -> tuple[Path, Evidence]:
-            path, (tally, q_values, notes) = loop
+            path, seen = loop
             count = jnp.clip(stop - path.step, 0, chunk)
             steps = path.step + 1 + jnp.arange(chunk + 1, dtype=jnp.int32)
-            moves, rewards, tally = draw(path, steps, count, tally)
+            path, trail, (tally, q_values, notes) = draw(path, steps, count, seen)
             if block.q_step is not None:
-                sizes = jnp.broadcast_to(as_float(block.q_step(steps)), steps.shape)
-                q_values = loops.q_learn(count, q_values, moves, self._arrivals, rewards, sizes, self.shape.discount)
+                sizes, discount = jnp.broadcast_to(as_float(block.q_step(steps)), steps.shape), self.shape.discount
+                arrivals = self._arrivals if trail.next_states is None else trail.next_states[:, None]
+                q_values = loops.q_learn(count, q_values, trail.moves, arrivals, trail.rewards, sizes, discount)
             if observe is not None:
-                notes = observe(notes, self._samples(count, steps, moves, rewards))
-            path = path._replace(step=path.step + count, state=self._arrival(moves[count - 1]))
-            return path, Evidence(tally, q_values, notes)
+                notes = observe(notes, self._samples(count, steps, trail))
+            return path._replace(step=path.step + count), Evidence(tally, q_values, notes)
 
         return lax.while_loop(lambda loop: loop[0].step < stop, take_chunk, (path, seen))
 
-    def _samples(self, count: Array, steps: Array, moves: Array, rewards: Array) -> Samples:
+    def _samples(self, count: Array, steps: Array, trail: Trail) -> Samples:
         """Only what the steps that were taken have shown: never the table of rewards."""
         real = jnp.arange(len(steps)) < count
-        moves = jnp.where(real, moves, 0)
-        pairs = (moves // self.shape.num_slots).astype(jnp.int32)
-        rewards = jnp.where(real, rewards.ravel()[pairs] if rewards.ndim == 2 else rewards, 0)
-        return Samples(count, steps, Transitions(*divmod(pairs, self.shape.num_actions), rewards, self._arrival(moves)))
+        moves = jnp.where(real, trail.moves, 0)
+        if trail.next_states is None:
+            pairs, next_states = (moves // self.shape.num_slots).astype(jnp.int32), self._arrival(moves)
+        else:
+            pairs, next_states = moves.astype(jnp.int32), jnp.where(real, trail.next_states, 0).astype(jnp.int32)
+        rewards = jnp.where(real, trail.rewards.ravel()[pairs] if trail.rewards.ndim == 2 else trail.rewards, 0)
+        return Samples(count, steps, Transitions(*divmod(pairs, self.shape.num_actions), rewards, next_states))

@@ -7,47 +7,28 @@ from jax import Array
 from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Tally
+from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.sampling import inversion, lanes, loops, noise
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
-from sandbox_jax.sampling.sampler import Outcome, Sampler
+from sandbox_jax.sampling.sampler import Outcome, Sampler, Trail
 
 
 class SimulatedSampler(Sampler):
+    def __init__(self, game: SimulatedGame) -> None:
+        super().__init__(game)
+        self._listed = game.successors()
+
     def walk(
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
-        shape, policy = self.shape, inversion.thresholds(block.policy)
-
-        def draw(path: Path, steps: Array, count: Array, tally: Tally) -> tuple[Array, Array, Tally]:
-            action_draws = noise.draws(path.key, path.episode, steps)[0]
-            keys = noise.simulator_keys(path.key, path.episode, steps)
-
-            def step(t: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-                state, moves, rewards = loop
-                action = inversion.pick(policy, state, action_draws[t])
-                slot, reward = self.game.checked_step(shape.successors, keys[t], state, action, block.mean_field)
-                move = ((state * shape.num_actions + action) * shape.num_slots + slot).astype(lanes.index)
-                return self._arrival(move), moves.at[t].set(move), rewards.at[t].set(reward)
-
-            blank = jnp.zeros(len(steps), lanes.index), as_float(jnp.zeros(len(steps)))
-            _, moves, rewards = lanes.scan_steps(step, count, chunk, (path.state, *blank))
-            # Summing a chunk first keeps single rewards from vanishing in a large float32 total.
-            earned = added_by_group(jnp.zeros(shape.allowed.size, rewards.dtype), moves // shape.num_slots, rewards)
-            sums = tally.reward_sums + earned.reshape(shape.allowed.shape)
-            return moves, rewards, Tally(loops.count_moves(count, tally.moves, moves), tally.visits, sums)
-
-        path, evidence = self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
+        block = block._replace(policy=inversion.thresholds(block.policy))
+        path, evidence = self._count(path, stop, block, evidence, observe, chunk)
         tally = evidence.tally._replace(visits=evidence.tally.moves.sum(-1, dtype=jnp.int32))
         return path, evidence._replace(tally=tally)
 
     def step(self, key: Array, time: Array, states: Array, actions: Array, mean_field: Array) -> Outcome:
-        successors = self.shape.successors
-
-        def one(key: Array, state: Array, action: Array) -> Outcome:
-            slot, reward = self.game.checked_step(successors, key, state, action, mean_field)
-            return Outcome(slot if successors is None else successors[state, action, slot], reward, slot)
-
-        return jax.vmap(one)(noise.simulator_keys(key, jnp.arange(len(states)), time), states, actions)
+        outcomes = self._unchecked_steps(key, time, states, actions, mean_field)
+        return jax.vmap(self._checked)(states, actions, *outcomes)
 
     def probe(self, key: Array, time: Array, states: Array, mean_field: Array) -> Tally:
         actions = self.actions(key, time, inversion.thresholds(self.shape.uniform_policy()), states)
@@ -58,3 +39,52 @@ class SimulatedSampler(Sampler):
 
     def luck(self, values: Array, state: Array, action: Array, next_state: Array, mean_field: Array) -> Array:
         return as_float(0)
+
+    def _unchecked_steps(self, *arguments: Array) -> tuple[Array, Array]:
+        return unchecked_steps(self.game, *arguments)
+
+    def _checked(self, state: Array, action: Array, next_state: Array, reward: Array) -> Outcome:
+        """JAX would clamp a stray state silently, so a fault makes the reward NaN."""
+        slot, is_listed = self.game.slot(self._listed, state, action, next_state)
+        next_state = slot if self._listed is None else self._listed[state, action, slot]
+        return Outcome(next_state, jnp.where(is_listed & jnp.isfinite(reward), reward, jnp.nan), slot)
+
+    def _count(
+        self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
+    ) -> tuple[Path, Evidence]:
+        """`walk` on a policy given as thresholds. It leaves the tally's visits alone."""
+        shape = self.shape
+
+        def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
+            action_draws = noise.draws(path.key, path.episode, steps)[0]
+            keys = noise.simulator_keys(path.key, path.episode, steps)
+
+            def step(t: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+                state, numbers, rewards = loop
+                action = inversion.pick(block.policy, state, action_draws[t])
+                outcome = self._checked(state, action, *self.game.step(keys[t], state, action, block.mean_field))
+                row = jnp.stack([state * shape.num_actions + action, outcome.next_states, outcome.slots])
+                return outcome.next_states, numbers.at[t].set(row), rewards.at[t].set(outcome.rewards)
+
+            blank = jnp.zeros((len(steps), 3), jnp.int32), as_float(jnp.zeros(len(steps)))
+            state, numbers, rewards = lanes.scan_steps(step, count, chunk, (path.state, *blank))
+            pairs, next_states, slots = numbers.T.astype(lanes.index)
+            met, moves = path.met, pairs * shape.num_slots + slots
+            if met is not None:
+                met, moves = loops.meet(count, met, pairs, next_states, steps)
+            # Summing a chunk first keeps single rewards from vanishing in a large float32 total.
+            earned = added_by_group(jnp.zeros(shape.allowed.size, rewards.dtype), pairs, rewards)
+            sums = seen.tally.reward_sums + earned.reshape(shape.allowed.shape)
+            tally = Tally(loops.count_moves(count, seen.tally.moves, moves), seen.tally.visits, sums)
+            return path._replace(state=state, met=met), Trail(pairs, rewards, next_states), seen._replace(tally=tally)
+
+        return self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
+
+
+def unchecked_steps(
+    game: SimulatedGame, key: Array, time: Array, states: Array, actions: Array, mean_field: Array
+) -> tuple[Array, Array]:
+    """The next states and the rewards [N] of `Sampler.step`, as the simulator gives them."""
+    keys = noise.simulator_keys(key, jnp.arange(len(states)), time)
+    next_states, rewards = jax.vmap(game.step, (0, 0, 0, None))(keys, states, actions, mean_field)
+    return next_states.astype(jnp.int32), rewards

@@ -10,7 +10,7 @@ from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling import inversion, lanes, loops, noise
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
-from sandbox_jax.sampling.sampler import Outcome, Sampler
+from sandbox_jax.sampling.sampler import Outcome, Sampler, Trail
 
 
 class Tables(NamedTuple):
@@ -66,10 +66,12 @@ class TabularSampler(Sampler):
     ) -> tuple[Path, Evidence]:
         """`walk` on a policy given as thresholds. Of the tally, it updates only the moves."""
 
-        def draw(path: Path, steps: Array, count: Array, tally: Tally) -> tuple[Array, Array, Tally]:
+        def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
             draws = loops.paired(*noise.draws(path.key, path.episode, steps))
             moves = loops.walk(count, path.state, draws, block.policy, tables.thresholds, self._arrivals)
-            return moves, tables.rewards, tally._replace(moves=loops.count_moves(count, tally.moves, moves))
+            tally = seen.tally._replace(moves=loops.count_moves(count, seen.tally.moves, moves))
+            path = path._replace(state=self._arrival(moves[count - 1]))
+            return path, Trail(moves, tables.rewards), seen._replace(tally=tally)
 
         return self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
 

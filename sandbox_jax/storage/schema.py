@@ -20,7 +20,7 @@ def _under(stored: str, path: str, names: str) -> dict[str, str]:
 
 
 _RUN = {
-    **_under("", "", "key episodes_done position"),
+    **_under("", "", "key episodes_done position met"),
     **_under("window.", "window.", "first episodes weighted_means tried"),
     **_under("window.sums.", "window.sums.", _PROGRESS),
     **_under("window.lost.", "window.lost.", _PROGRESS),

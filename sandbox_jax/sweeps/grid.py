@@ -117,7 +117,7 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
     games = changed(games, "game", lambda _: game.settings.keys() - rebuilt, variants)
     chosen = [learners[row[LEARNER]] if LEARNER in row else parts[LEARNER][0] for row in values]
     chosen = changed(chosen, LEARNER, lambda each: each.settings, _learner_variants)
-    settings = list(map(Setting, places, values, games, chosen))
+    settings = list(map(Setting, places, values, map(driver.counted_for, chosen, games), chosen))
     swept = {part: {name for owner, name in owners.values() if owner == part} for part in parts}
     return Grid(axes, seed_list, settings, game, learners, swept, builds)
 

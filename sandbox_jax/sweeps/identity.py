@@ -17,6 +17,7 @@ from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games import fingerprint
 from sandbox_jax.games.base import Game
 from sandbox_jax.learners import LEARNERS, Learner
+from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import sampler_of
 from sandbox_jax.sampling.environment import Environment
@@ -128,7 +129,8 @@ def _where(choice: str) -> str:
 
 def _one_episode(game: Game, learner: Learner, path: Path) -> Any:
     """Each of a learner's methods, called once."""
-    environment = Environment(sampler_of(game))
+    environment = Environment(sampler_of(game := driver.counted_for(learner, game)))
+    path = path._replace(met=environment.successors if game.met_slots else None)
     state, path = learner.advance(environment, learner.init(environment), path, jnp.int32(learner.episode_length))
     return learner.progress(state), learner.finished(state), path
 

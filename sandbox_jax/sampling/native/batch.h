@@ -1,6 +1,7 @@
 // The paths of one call, on either device.
 #pragma once
 
+#include "call.h"
 #include "step.h"
 
 struct Seed {
@@ -13,6 +14,10 @@ struct PerLane {
   size_t stride;  // 0 if all lanes share one
   INLINE Entry* operator[](size_t lane) const { return data + lane * stride; }
 };
+
+// The buffers of a game with tables. Those from kStates on are updated in place.
+enum { kSpan, kSeeds, kConstants, kMoveThresholds, kArrivals, kPolicy, kRewards, kInputs };
+enum { kStates = kInputs, kCounts, kQValues, kTrail, kBuffers };
 
 struct Batch {
   size_t lanes;

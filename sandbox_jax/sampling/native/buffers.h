@@ -2,10 +2,10 @@
 #pragma once
 
 #include "batch.h"
-#include "call.h"
 
 // Returns null, or why the buffers make no batch.
-inline const char* read_batch(const Buffer (&buffers)[kBuffers], Batch& batch) {
+inline const char* read_batch(const Buffer* buffers, size_t count, Batch& batch) {
+  if (count != kBuffers) return "The rollout kernel got the wrong number of arrays.";
   const size_t lanes = batch.lanes = buffers[kStates].lanes;
   bool fits = true;
   auto own = [&](auto*& data, int which, size_t entries) {
@@ -30,6 +30,5 @@ inline const char* read_batch(const Buffer (&buffers)[kBuffers], Batch& batch) {
   own(batch.q_values, kQValues, buffers[kQValues].bytes ? kPairs : 0);
   batch.trail.stride = lanes ? buffers[kTrail].bytes / lanes / sizeof(uint32_t) : 0;
   own(batch.trail.data, kTrail, batch.trail.stride);
-  fits &= !(batch.q_values && batch.trail.data);
   return fits ? nullptr : "The rollout kernel got arrays of other sizes than it was built for.";
 }

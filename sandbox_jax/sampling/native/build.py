@@ -20,9 +20,9 @@ from jax import Array
 
 from sandbox_jax.core.disk import sync_folder
 
+# The name and the text of each header that was written for a simulator.
+Headers = tuple[tuple[str, str], ...]
 SOURCES = Path(__file__).parent
-# The arrays that a kernel only reads, which come first.
-INPUTS = 7
 _HANDLER = SOURCES / "handler.cc"
 # A build takes seconds, so only a compiler that hangs meets this.
 _SECONDS_TO_COMPILE = 600
@@ -42,12 +42,12 @@ class Sizes:
     slots: int
     dense: bool
     float64: bool
+    spare_slots: int = 0
 
     def definitions(self) -> list[str]:
-        values = {"STATES": self.states, "ACTIONS": self.actions, "SLOTS": self.slots, "DENSE": int(self.dense)}
-        return [
-            f"-D{name}={value}" for name, value in (values | {"REAL": "double" if self.float64 else "float"}).items()
-        ]
+        values = {"STATES": self.states, "ACTIONS": self.actions, "SLOTS": self.slots, "SPARE_SLOTS": self.spare_slots}
+        kinds = {"DENSE": int(self.dense), "REAL": "double" if self.float64 else "float"}
+        return [f"-D{name}={value}" for name, value in (values | kinds).items()]
 
 
 @dataclass(frozen=True)
@@ -65,33 +65,37 @@ class CpuKernel:
 
     target: str
 
-    def __call__(self, *arrays: Array) -> list[Array]:
-        """From arrays over lanes, in the order of call.h, to the last four after the steps."""
-        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays[INPUTS:]]
-        in_place = {INPUTS + place: place for place, output in enumerate(outputs) if output.size}
-        return list(jax.ffi.ffi_call(self.target, outputs, input_output_aliases=in_place)(*arrays))
+    def __call__(self, read: list[Array], changed: list[Array]) -> list[Array]:
+        """From arrays over lanes to the `changed` ones after the steps."""
+        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in changed]
+        in_place = {len(read) + place: place for place, output in enumerate(outputs) if output.size}
+        return list(jax.ffi.ffi_call(self.target, outputs, input_output_aliases=in_place)(*read, *changed))
 
 
-def cpu_toolchain() -> Toolchain:
+def cpu_toolchain(*, for_simulator: bool = False) -> Toolchain:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     # The predefined macros name the compiler's version and every instruction set that "native" turns on.
     macros = ("-dM", "-E", "-x", "c++", os.devnull)
     # Left to itself, the compiler packs neighbouring paths' scalars into vectors, at a loss.
     flags = ("-std=c++17", "-O3", _THIS_CPU, "-fno-tree-slp-vectorize", "-fPIC")
-    return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
+    if not for_simulator:
+        return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
+    # Products and sums are never fused, so that a path is rounded alike in a vector and alone. The rest change no result.
+    exact = ("-ffp-contract=off", "-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno")
+    return Toolchain((*compiler, *flags, *exact), SOURCES / "simulator_cpu.cc", macros)
 
 
-def library(toolchain: Toolchain, sizes: Sizes, folder: Path) -> Path:
+def library(toolchain: Toolchain, sizes: Sizes, folder: Path, written: Headers = ()) -> Path:
     """The kernel's shared library, built unless the folder has it."""
     sources = [*sorted(SOURCES.glob("*.h")), _HANDLER, toolchain.source]
     try:
         toolchain, description = _described(toolchain)
         system = (platform.machine(), platform.libc_ver(), jaxlib.__version__)
-        key = (toolchain.command, description, system, [source.read_bytes() for source in sources])
+        key = (toolchain.command, description, system, [source.read_bytes() for source in sources], written)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         headers = ["-I", jax.ffi.include_dir(), "-I", str(SOURCES)]
         kernel_flags = ["-shared", *sizes.definitions(), *headers, str(toolchain.source), str(_HANDLER)]
-        return _cached(folder / f"kernel-{digest((key, sizes))}.so", [*toolchain.command, *kernel_flags])
+        return _cached(folder / f"kernel-{digest((key, sizes))}.so", [*toolchain.command, *kernel_flags], written)
     except OSError as error:
         raise BuildError(f"{error.filename or folder}: {error.strerror}") from error
 
@@ -128,7 +132,7 @@ def digest(key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()[:24]
 
 
-def _cached(name: Path, command: list[str]) -> Path:
+def _cached(name: Path, command: list[str], written: Headers) -> Path:
     """A whole file that the command has built, under `name` with its checksum and a tag of its own added.
 
     It is built aside and renamed, so no process sees half a file or waits for a lock. With the tag, racing builds
@@ -142,7 +146,9 @@ def _cached(name: Path, command: list[str]) -> Path:
             path.unlink()
     with tempfile.TemporaryDirectory(dir=name.parent) as aside:
         built = Path(aside) / name.name
-        _run([*command, "-o", str(built)])
+        for header, text in written:
+            built.with_name(header).write_text(text)
+        _run([*command, "-I", aside, "-o", str(built)])
         with built.open("rb") as file:
             os.fsync(file.fileno())
         path = built.rename(name.with_stem(f"{name.stem}-{_checksum(built)}-{secrets.token_hex(4)}"))

@@ -1,6 +1,8 @@
-// What the handler hands to the CPU's kernel, which is built for each size of game.
+// What a kernel is handed: the arrays that it reads, and then those that it updates in place.
 #pragma once
+#ifndef __CUDACC_RTC__
 #include <cstddef>
+#endif
 
 // An array whose first axis runs over lanes: one for each path, or a single one that all paths share.
 struct Buffer {
@@ -8,9 +10,10 @@ struct Buffer {
   size_t lanes, bytes;
 };
 
-// Inputs, then outputs. The states, the counts and Q are updated in place.
-enum { kSpan, kSeeds, kConstants, kMoveThresholds, kArrivals, kPolicy, kRewards, kInputs };
-enum { kStates = kInputs, kCounts, kQValues, kTrail, kBuffers };
+// What a GPU's kernel, which gets bare addresses, is told of each buffer.
+struct Extent {
+  unsigned lanes, words_per_lane;
+};
 
-// Returns null, or what went wrong.
-const char* walk(const Buffer (&buffers)[kBuffers]);
+// The CPU's kernel, which is built for each size of game. Returns null, or what went wrong.
+const char* run(const Buffer* buffers, size_t count);

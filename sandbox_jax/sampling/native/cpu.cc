@@ -3,11 +3,11 @@
 #include <cstring>
 
 #include "buffers.h"
+#include "step_sizes.h"
 
 namespace {
 
 constexpr size_t kWidest = 8;
-constexpr uint32_t kChunk = 128;
 using Words = uint32_t __attribute__((vector_size(4 * kWidest)));
 
 // Keeps the compiler from moving work across. It would join each path's parts into one long chain again.
@@ -62,22 +62,6 @@ struct Noise {
     std::memcpy(actions, &x, sizeof x), std::memcpy(moves, &y, sizeof y);
   }
 };
-
-// min(1, c (t + 1)^−ν) for `count` steps t from `first`.
-__attribute__((noinline)) void make_step_sizes(const Constants& constants, uint32_t first, uint32_t count, Real* sizes) {
-  const Real base = Real(first) + 1, decay = constants.decay;
-  // Late in an episode, five terms of the series of (1 + x)^−ν are exact in float32, and far cheaper than a power.
-  if (sizeof(Real) == 4 && base > 24 * kChunk * (decay > 1 ? decay : 1)) {
-    const Real size = uncapped_step_size(constants, first), unit = 1 / base;
-    const Real a = -decay, b = a * (a - 1) / 2, c = b * (a - 2) / 3, d = c * (a - 3) / 4;
-    for (int i = 0; i < int(kChunk); ++i) {
-      const Real x = Real(i) * unit;
-      sizes[i] = capped(size * (1 + x * (a + x * (b + x * (c + x * d)))));
-    }
-  } else {
-    for (uint32_t i = 0; i < count; ++i) sizes[i] = capped(uncapped_step_size(constants, first + i));
-  }
-}
 
 #define EACH_LANE UNROLL for (size_t lane = 0; lane < Width; ++lane)
 
@@ -139,7 +123,8 @@ __attribute__((noinline)) void walk_lanes(const Batch& batch, size_t first_lane)
       if (turns) noise.work(line, 1), noise.work(line, 0);
       if constexpr (Learns) {
         EACH_LANE tables(lane).learn(held.pairs[lane], held.states[lane], sizes[lane][i], held.discounts[lane]);
-      } else if (batch.trail.data) {
+      }
+      if (batch.trail.data) {
         EACH_LANE batch.trail[first_lane + lane][done + i] = held.moves[lane];
       }
       fence();
@@ -156,9 +141,9 @@ void walk_from(const Batch& batch, size_t lane) {
 
 }  // namespace
 
-const char* walk(const Buffer (&buffers)[kBuffers]) {
+const char* run(const Buffer* buffers, size_t count) {
   Batch batch;
-  if (const char* fault = read_batch(buffers, batch)) return fault;
+  if (const char* fault = read_batch(buffers, count, batch)) return fault;
   if (batch.q_values) walk_from<kWidest, true>(batch, 0);
   else walk_from<kWidest, false>(batch, 0);
   return nullptr;

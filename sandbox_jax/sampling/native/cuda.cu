@@ -82,12 +82,12 @@ INLINE void run_block(const Batch& batch, Stage& stage, uint32_t block, uint32_t
           if (!kStagesCounts || !++stage.count(lane, move)) atomicAdd(counts + move, kStagesCounts ? 256u : 1u);
           state = next_state;
         });
+        if (batch.trail.data)
+          over_steps(chunk, lane, steps - done, [&](uint32_t i, uint32_t move, uint32_t) { batch.trail[path][done + i] = move; });
       } else if (batch.q_values) {
         over_steps(chunk, lane, steps - done, [&](uint32_t i, uint32_t move, uint32_t next_state) {
           far.learn(move / SLOTS, next_state, capped(uncapped_step_size(constants, first + done + i)), constants.discount);
         });
-      } else if (batch.trail.data) {
-        over_steps(chunk, lane, steps - done, [&](uint32_t i, uint32_t move, uint32_t) { batch.trail[path][done + i] = move; });
       }
     }
     __syncthreads();
@@ -96,34 +96,30 @@ INLINE void run_block(const Batch& batch, Stage& stage, uint32_t block, uint32_t
   if (is_live && role == kCounter) batch.states[path] = state;
 }
 
-// What a kernel that is handed bare addresses cannot see. Each count of lanes is the batch's, or 1 if all share one.
-struct Extents {
-  uint32_t lanes, seeds, constants, move_thresholds, arrivals, learns, room;
-};
-
 // cuda.py reads these from the compiled code.
 extern "C" {
 __device__ uint32_t block_lanes = kLanes, block_threads = kThreads, block_bytes = sizeof(Stage);
 }
 
-// The inputs in the order of call.h; the outputs, once as XLA's operands; the extents; and the outputs themselves.
+// The inputs in the order of batch.h; the outputs, once as XLA's operands; the extents; and the outputs themselves.
 extern "C" __global__ void __launch_bounds__(kThreads)
     rollout(const int32_t* span, const Seed* seeds, const Constants* constants, const int32_t* move_thresholds,
             const uint32_t* arrivals, const int32_t* policy, const Real* rewards, void*, void*, void*, void*,
-            const Extents* extents, uint32_t* states, uint32_t* counts, Real* q_values, uint32_t* trail) {
+            const Extent* extents, uint32_t* states, uint32_t* counts, Real* q_values, uint32_t* trail) {
   extern __shared__ Stage shared[];
-  const Extents given = *extents;
-  const Batch batch = {given.lanes,
+  auto differs = [&](int which) { return extents[which].lanes > 1; };
+  const uint32_t room = extents[kTrail].words_per_lane;
+  const Batch batch = {extents[kStates].lanes,
                        span,
-                       {seeds, given.seeds > 1},
-                       {constants, given.constants > 1},
-                       {move_thresholds, given.move_thresholds > 1 ? kMoves : 0},
-                       {arrivals, !DENSE && given.arrivals > 1 ? kMoves : 0},
+                       {seeds, differs(kSeeds)},
+                       {constants, differs(kConstants)},
+                       {move_thresholds, differs(kMoveThresholds) ? kMoves : 0},
+                       {arrivals, !DENSE && differs(kArrivals) ? kMoves : 0},
                        policy,
                        rewards,
                        states,
                        counts,
-                       given.learns ? q_values : nullptr,
-                       {given.room ? trail : nullptr, given.room}};
+                       extents[kQValues].words_per_lane ? q_values : nullptr,
+                       {room ? trail : nullptr, room}};
   run_block(batch, *shared, blockIdx.x, threadIdx.x);
 }

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax.core.devices import LEAST_SHARED_BYTES, Card
-from sandbox_jax.sampling.native.build import INPUTS, SOURCES, BuildError, Sizes, first_error
+from sandbox_jax.sampling.native.build import SOURCES, BuildError, Headers, Sizes, first_error
 
 # XLA's own call for a kernel given as PTX. It needs no handler, and so no compiler for the host; and like any of
 # XLA's kernels, it can be part of a CUDA graph.
@@ -32,16 +32,16 @@ class CardKernel:
     threads: int
     shared_bytes: int
 
-    def __call__(self, *arrays: Array) -> list[Array]:
-        """From arrays over lanes, in the order of call.h, to the last four after the steps."""
-        count, (*_, q_values, trail) = len(arrays[-1]), arrays
-        extents = np.array([count, *map(len, arrays[1:5]), q_values.size > 0, trail.shape[1]], np.uint32)
+    def __call__(self, read: list[Array], changed: list[Array]) -> list[Array]:
+        """From arrays over lanes to the `changed` ones after the steps."""
+        count, arrays = len(changed[0]), read + changed
+        extents = np.array([(len(each), each.size // len(each) * each.dtype.itemsize // 4) for each in arrays], np.uint32)
         # An empty array has no address.
         operands = [array if array.size else jnp.zeros(1, array.dtype) for array in arrays]
-        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in operands[INPUTS:]]
+        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in operands[len(read) :]]
         grid = {"grid_x": -(-count // self.lanes), "block_x": self.threads, "shared_mem_bytes": self.shared_bytes}
         grid |= dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
-        in_place = {INPUTS + place: place for place in range(len(outputs))}
+        in_place = {len(read) + place: place for place in range(len(outputs))}
         results = jax.ffi.ffi_call(LAUNCH, outputs, input_output_aliases=in_place)(
             *operands,
             extents,
@@ -50,13 +50,17 @@ class CardKernel:
             kernel_data=self.code,
             **{name: np.int32(size) for name, size in grid.items()},
         )
-        return [after if before.size else before for before, after in zip(arrays[INPUTS:], results, strict=True)]
+        return [after if before.size else before for before, after in zip(changed, results, strict=True)]
 
 
-def built(sizes: Sizes, card: Card) -> CardKernel:
-    """It takes under a second, so only the driver keeps what it makes of the code."""
+def built(sizes: Sizes, card: Card, written: Headers = ()) -> CardKernel:
+    """The kernel for tables, or for the simulator that was written out.
+
+    It takes about a second, so only the driver keeps what it makes of the code.
+    """
     room = max(card.shared_bytes // BLOCKS_AT_ONCE - 1024, LEAST_SHARED_BYTES)
-    code = _compiled([*sizes.definitions(), f"-DSHARED_BYTES={room}"], min(card.capability, _CAPABILITY))
+    source, definitions = "simulator_cuda.cu" if written else "cuda.cu", [*sizes.definitions(), f"-DSHARED_BYTES={room}"]
+    code = _compiled(source, definitions, written, min(card.capability, _CAPABILITY))
     # A driver refuses PTX of a later minor version than its own, and pip installs the latest NVRTC. All that
     # it uses of those versions is one hint.
     code = re.sub(r"(?m)^(\.version \d+)\.\d+", r"\1.0", re.sub(r'\.pragma "used_bytes_mask.*', "", code))
@@ -74,11 +78,12 @@ def driver_version() -> str:
     return found
 
 
-def _compiled(definitions: list[str], capability: int) -> str:
+def _compiled(source: str, definitions: list[str], written: Headers, capability: int) -> str:
     try:
         from cuda.bindings import nvrtc
 
-        program = nvrtc.nvrtcCreateProgram((SOURCES / "cuda.cu").read_bytes(), b"cuda.cu", 0, [], [])[1]
+        names, texts = ([header[part].encode() for header in written] for part in (0, 1))
+        program = nvrtc.nvrtcCreateProgram((SOURCES / source).read_bytes(), source.encode(), len(names), texts, names)[1]
     except (ImportError, RuntimeError) as error:
         raise BuildError(
             f"NVRTC cannot be loaded ({first_error(str(error))}); install sandbox_jax with its cuda or cuda12 extra"

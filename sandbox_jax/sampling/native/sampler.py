@@ -1,4 +1,4 @@
-"""Sampling a game from its tables with the compiled kernel. Any `vmap` around it makes one call for the batch."""
+"""Walking with a compiled kernel, and the one for tables. Any `vmap` around it makes one call for the batch."""
 
 import functools
 from collections.abc import Callable
@@ -9,73 +9,86 @@ from jax import Array, lax
 
 from sandbox_jax.core.operators import PowerLaw, as_float
 from sandbox_jax.estimation.counts import Tally
-from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.games.base import Game
 from sandbox_jax.sampling import lanes
 from sandbox_jax.sampling.native.build import CpuKernel
 from sandbox_jax.sampling.native.cuda import CardKernel
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
+from sandbox_jax.sampling.sampler import Sampler, Trail
 from sandbox_jax.sampling.tabular import Tables, TabularSampler
 
 Kernel = CpuKernel | CardKernel
+# From a path, the arrays that every kernel reads first, a tally, Q and the room in a trail: the path at its last state,
+# the trail, the tally and Q. An empty Q is not learned.
+Run = Callable[[Path, list[Array], Tally, Array, int], tuple[Any, ...]]
 
 
 @functools.cache
-def kernel_call(kernel: Kernel) -> Callable[..., Any]:
-    """The kernel as a function of one path's arrays, in the order of call.h, to its state, counts, Q and trail."""
+def kernel_call(kernel: Kernel, shared: int, changed: int) -> Callable[..., Any]:
+    """The kernel as a function of one path's arrays, to the last so many, which it changes.
+
+    Of the first so many, a batch holds only one copy if its paths agree.
+    """
 
     def call(*arrays: Array) -> list[Array]:
         count = lanes.count(*arrays)
-        return kernel(*arrays[:5], *(jnp.broadcast_to(array, (count, *array.shape[1:])) for array in arrays[5:]))
+        own = (jnp.broadcast_to(array, (count, *array.shape[1:])) for array in arrays[shared:])
+        every = [*arrays[:shared], *own]
+        return kernel(every[:-changed], every[-changed:])
 
     return lanes.over_lanes(call)
 
 
-class NativeSampler(TabularSampler):
+def tabular_call(kernel: Kernel) -> Callable[..., Any]:
+    """From arrays in the order of batch.h, to the state, the counts, Q and the trail."""
+    return kernel_call(kernel, 5, 4)
+
+
+class KernelWalker(Sampler):
     """With a `platform`, a program that is placed on any other takes the scan. Without, the kernel alone is traced."""
 
-    def __init__(self, game: TabularGame, kernel: Kernel, platform: str) -> None:
+    _by_kernel: Callable[..., tuple[Path, Evidence]]
+
+    def __init__(self, game: Game, kernel: Kernel, platform: str) -> None:
         super().__init__(game)
-        self._call, self._platform = kernel_call(kernel), platform
+        self._kernel, self._platform = kernel, platform
 
     def _count(self, *arguments: Any) -> tuple[Path, Evidence]:
-        native, scan = (functools.partial(each, *arguments) for each in (self._by_kernel, super()._count))
-        return lax.platform_dependent(default=scan, **{self._platform: native}) if self._platform else native()
+        return self._either(self._by_kernel, super()._count, *arguments)  # type: ignore[misc]
 
-    def _by_kernel(
-        self,
-        tables: Tables,
-        path: Path,
-        stop: Array,
-        block: Block,
-        evidence: Evidence,
-        observe: Observer | None,
-        chunk: int,
+    def _either(self, native: Callable[..., Any], plain: Callable[..., Any], *arguments: Any) -> Any:
+        native, plain = (functools.partial(each, *arguments) for each in (native, plain))
+        return lax.platform_dependent(default=plain, **{self._platform: native}) if self._platform else native()
+
+    def _walked(
+        self, run: Run, path: Path, stop: Array, block: Block, seen: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
-        def run(path: Path, count: Array, tally: Tally, q_values: Any, q_step: Any, room: int) -> tuple[Any, ...]:
-            """The last state, the tally, Q if it is given, and the moves [room] after `count` steps."""
-            q_step = q_step or PowerLaw(0.0, 0.0)
-            state, counts, learned, moves = self._call(
-                jnp.stack([path.step, count]).astype(jnp.int32),
-                jnp.append(path.key, path.episode.astype(jnp.uint32)),
-                jnp.stack([self.shape.discount, as_float(q_step.scale), as_float(q_step.decay)]),
-                tables.thresholds,
-                self._arrivals[: tally.moves.size],
-                block.policy,
-                tables.rewards,
-                path.state,
-                tally.moves,
-                as_float(jnp.zeros(0)) if q_values is None else q_values,
-                jnp.zeros(room, lanes.index),
-            )
-            return state, tally._replace(moves=counts), None if q_values is None else learned, moves
+        # The kernel knows one kind of schedule. For any other it hands back its steps, a chunk at a time.
+        law = block.q_step if isinstance(block.q_step, PowerLaw) else None
+        constants = jnp.stack([self.shape.discount, *map(as_float, (law.scale, law.decay) if law else (0, 0))])
 
-        def draw(path: Path, steps: Array, count: Array, tally: Tally) -> tuple[Array, Array, Tally]:
-            _, tally, _, moves = run(path, count, tally, None, None, len(steps))
-            return moves, tables.rewards, tally
+        def take(path: Path, room: int, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
+            span, seed = jnp.stack([path.step, count]), jnp.append(path.key, path.episode.astype(jnp.uint32))
+            q_values = seen.q_values if law else as_float(jnp.zeros(0))
+            path, trail, tally, q_values = run(path, [span.astype(jnp.int32), seed, constants], seen.tally, q_values, room)
+            return path, trail, Evidence(tally, q_values if law else seen.q_values, seen.notes)
 
-        # The kernel knows one kind of schedule. For anything else it hands back its moves, a chunk at a time.
-        if observe is not None or not isinstance(block.q_step, PowerLaw | None):
-            return self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
-        count = jnp.maximum(stop - path.step, 0)
-        state, tally, q_values, _ = run(path, count, evidence.tally, evidence.q_values, block.q_step, 0)
-        return path._replace(step=path.step + count, state=state), Evidence(tally, q_values, evidence.notes)
+        def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
+            return take(path, len(steps), count, seen)
+
+        left = block._replace(q_step=None) if law else block
+        if observe is not None or left.q_step is not None:
+            return self._in_chunks(draw, path, stop, left, seen, observe, chunk)
+        path, _, seen = take(path, 0, count := jnp.maximum(stop - path.step, 0), seen)
+        return path._replace(step=path.step + count), seen
+
+
+class NativeSampler(KernelWalker, TabularSampler):
+    def _by_kernel(self, tables: Tables, path: Path, stop: Array, block: Block, *rest: Any) -> tuple[Path, Evidence]:
+        def run(path: Path, common: list[Array], tally: Tally, q_values: Array, room: int) -> tuple[Any, ...]:
+            read = [*common, tables.thresholds, self._arrivals[: tally.moves.size], block.policy, tables.rewards]
+            changed = [path.state, tally.moves, q_values, jnp.zeros(room, lanes.index)]
+            state, counts, q_values, moves = tabular_call(self._kernel)(*read, *changed)
+            return path._replace(state=state), Trail(moves, tables.rewards), tally._replace(moves=counts), q_values
+
+        return self._walked(run, path, stop, block, *rest)

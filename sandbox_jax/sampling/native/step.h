@@ -1,11 +1,16 @@
 // The parts of one step of a path, for the CPU and for CUDA alike: draw, move, and update Q.
-// The build defines the game's sizes STATES, ACTIONS and SLOTS, whether it is DENSE, and the type REAL.
+// The build defines the game's sizes STATES, ACTIONS, SLOTS and SPARE_SLOTS, whether it is DENSE, and the type REAL.
 #pragma once
 #ifdef __CUDACC_RTC__
 // NVRTC has no standard library.
+using int8_t = signed char;
+using uint8_t = unsigned char;
+using int16_t = short;
+using uint16_t = unsigned short;
 using int32_t = int;
 using uint32_t = unsigned;
-using uint8_t = unsigned char;
+using int64_t = long long;
+using uint64_t = unsigned long long;
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #else
@@ -91,8 +96,12 @@ struct Tables {
   }
 
   INLINE void learn(size_t pair, size_t next_state, Real step_size, Real discount) const {
+    learn(pair, rewards[place(pair)], next_state, step_size, discount);
+  }
+
+  INLINE void learn(size_t pair, Real reward, size_t next_state, Real step_size, Real discount) const {
     Real& q = q_values[place(pair)];
-    q += step_size * (rewards[place(pair)] + discount * largest(q_values + next_state * Pitch) - q);
+    q += step_size * (reward + discount * largest(q_values + next_state * Pitch) - q);
   }
 
   static INLINE size_t place(size_t pair) { return Pitch == ACTIONS ? pair : pair / ACTIONS * Pitch + pair % ACTIONS; }

@@ -17,6 +17,7 @@ from sandbox_jax.games.base import Game
 from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling.native import build, cuda, proof
+from sandbox_jax.sampling.native.headers import headers_of
 from sandbox_jax.sampling.native.sampler import Kernel, NativeSampler
 from sandbox_jax.sampling.native.simulator import NativeSimulatedSampler
 from sandbox_jax.sampling.native.stages import stages_of
@@ -87,7 +88,7 @@ def kernel_for(game: Game, card: Card | None) -> Backend | str:
     if card is not None and not card.capability:
         return f"there is no kernel for {card.kind}"
     try:
-        written = stages_of(game).headers(card is None) if isinstance(game, SimulatedGame) else ()
+        written = headers_of(stages_of(game), card is None) if isinstance(game, SimulatedGame) else ()
     except UntranslatableError as error:
         return f"the step of {game.name} {error}"
     except Exception as error:

@@ -69,6 +69,7 @@ class Array:
     Attributes:
         access: For the caller's, the C++ of entry {0} in lane `lane`.
         shared_access: A quicker one for an index that all lanes share, if there is one.
+        is_scattered: Whether the lanes' entries lie apart even at such an index.
     """
 
     name: str
@@ -76,6 +77,7 @@ class Array:
     size: int
     access: str = ""
     shared_access: str = ""
+    is_scattered: bool = False
     values: list[Scalar] | None = None
     stores: "list[Statement]" = field(default_factory=list)
 
@@ -141,7 +143,7 @@ class Code:
         return scope.made[key]
 
     def store(self, array: Array, index: Scalar, value: Scalar) -> None:
-        statement = Statement(self.scope, None, "", (self._inside(array, index), value), array, index.varies)
+        statement = Statement(self.scope, None, "", (self._inside(array, index), value), array, index.varies or array.is_scattered)
         array.stores.append(statement)
         self.scope.body.append(statement)
 

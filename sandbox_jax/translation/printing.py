@@ -63,7 +63,7 @@ class _Printer:
     def declared(self, array: Array) -> str:
         name = f"{type_name(array.kind)} {array.name}[{array.size}]"
         if array.values is not None:
-            return f"CONSTANT {name} = {{{', '.join(each.name for each in array.values)}}};"
+            return f"static const {name} = {{{', '.join(each.name for each in array.values)}}};"
         return f"{'LARGE ' * (array.size > _MOST_STACKED)}{name}{f'[{self._width}]' * self._wide};"
 
     def lines(self, scope: Scope) -> Iterator[str]:

@@ -64,13 +64,13 @@ INLINE T magnitude(T x) {
 // These pass NaN on.
 template <class T>
 INLINE T maximum(T x, T y) {
-  if constexpr (kIsReal<T>) return choice((x > y) | (x != x), x, y);
+  if constexpr (kIsReal<T>) return __builtin_constant_p(x) ? (x > y || x != x ? x : y) : y > x || y != y ? y : x;
   else return x > y ? x : y;
 }
 
 template <class T>
 INLINE T minimum(T x, T y) {
-  if constexpr (kIsReal<T>) return choice((x < y) | (x != x), x, y);
+  if constexpr (kIsReal<T>) return __builtin_constant_p(x) ? (x < y || x != x ? x : y) : y < x || y != y ? y : x;
   else return x < y ? x : y;
 }
 
@@ -122,8 +122,7 @@ INLINE To converted(From x) {
   if constexpr (kIsReal<From> && !kIsReal<To>) {
     constexpr To least = kIsSigned<To> ? To(kTopBit<To>) : 0, most = To(~least);
     constexpr From end = From(kTopBit<To>) * (kIsSigned<To> ? 1 : 2);
-    const To within = To(choice((x > From(least)) & (x < end), x, From(0)));
-    return choice(x >= end, most, choice(x <= From(least), least, within));
+    return (x > From(least)) & (x < end) ? To(x) : x >= end ? most : x < 0 ? least : 0;
   } else {
     return To(x);
   }

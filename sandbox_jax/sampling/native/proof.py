@@ -21,6 +21,7 @@ from sandbox_jax.games.simulated import SimulatedGame, simulated_game
 from sandbox_jax.sampling import loops, noise
 from sandbox_jax.sampling.native import build, cuda
 from sandbox_jax.sampling.native.build import BuildError, Sizes
+from sandbox_jax.sampling.native.headers import headers_of
 from sandbox_jax.sampling.native.sampler import Kernel, tabular_call
 from sandbox_jax.sampling.native.simulator import NativeSimulatedSampler
 from sandbox_jax.sampling.native.stages import stages_of
@@ -45,7 +46,7 @@ def require_right_for_simulators(float64: bool, card: Card, folder: Path) -> Non
     with jax.core.eval_context():
         game = _some_simulator()
         sizes = Sizes(*game.allowed.shape, game.met_slots, False, float64, spare_slots(game.met_slots))
-        kernel = cuda.built(sizes, card, stages_of(game).headers(False))
+        kernel = cuda.built(sizes, card, headers_of(stages_of(game), False))
     _require_right(kernel, partial(_simulates_alike, kernel, game), card, folder)
 
 

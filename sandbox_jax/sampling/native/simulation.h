@@ -1,7 +1,6 @@
-// A simulator's paths, on either device. The build adds translated.h, which has the simulator itself in two parts:
-// `draw` makes all that depends on a step's key alone, and `move` does the rest. Whatever depends on neither the key nor
-// the agent comes as the tables that it lists in tables.h. The includer defines the lanes that
-// are taken side by side: kWidth by `move`, and kDrawn, a multiple of that, by `draw`.
+// A simulator's paths, on either device. The build adds translated.h, which has the stages that stages.py describes,
+// and tables.h, which lists what they read. The includer defines the lanes that are taken side by side: kWidth by
+// `prepare` and `move`, and kDrawn, a multiple of that, by `draw`.
 #pragma once
 #include "arithmetic.h"
 #include "batch.h"
@@ -33,16 +32,17 @@ struct Table {
 
 // What `draw` is given: for each lane, the counter and the key of noise.py.
 struct Clocks {
-  uint32_t keys[2][kDrawn], episodes[kDrawn], steps[kDrawn];
+  uint32_t keys[2][kDrawn], episodes[1][kDrawn], steps[1][kDrawn];
 
   INLINE void seed(int lane, const Seed& seed) {
-    keys[0][lane] = seed.key0, keys[1][lane] = seed.key1, episodes[lane] = seed.episode;
+    keys[0][lane] = seed.key0, keys[1][lane] = seed.key1, episodes[0][lane] = seed.episode;
   }
 };
 
-// What `move` is given and gives back. Each lane takes the noise that lies `shift` lanes further on.
+// What `move` is given and gives back. Each lane takes the noise that lies `shift` lanes further on, and its row
+// of the memo.
 struct Agents {
-  int32_t states[kWidth], actions[kWidth], next_states[kWidth];
+  int32_t states[kWidth], actions[kWidth], rows[kWidth], next_states[kWidth];
   Real rewards[kWidth];
 };
 
@@ -110,6 +110,11 @@ struct Model {
 
 #include "translated.h"
 
+struct Step {
+  uint32_t pair, slot, next_state;
+  Real reward;
+};
+
 // The paths of one call, and all that is done with a step but the simulator's own part.
 struct Walk {
   size_t lanes, room;
@@ -154,21 +159,28 @@ struct Walk {
     return int32_t(Tables<Crowded>{nullptr, nullptr, policy[path]}.choose(state, draw) - state * ACTIONS);
   }
 
-  // Takes note of a path's step number `done` of this call, and returns the state that the path is then in.
-  template <bool Crowded>
-  INLINE uint32_t note(size_t path, uint32_t done, uint32_t state, int32_t action, int32_t given, Real reward,
-                       Real step_size, Real discount) const {
+  // The step from a state by an action, given what the simulator made of it. A fault makes its reward NaN.
+  INLINE Step checked(size_t path, uint32_t done, uint32_t state, int32_t action, int32_t given, Real reward) const {
     const size_t pair = size_t(state) * ACTIONS + uint32_t(action);
-    uint32_t next_state = uint32_t(minimum(maximum(given, 0), STATES - 1)), slot = next_state;
-    if constexpr (SPARE_SLOTS) {
-      slot = meet(met[path] + pair * SLOTS, int32_t(state), int32_t(next_state), first_step + done);
-    } else if constexpr (!DENSE) {
+    uint32_t next_state = uint32_t(given), slot = 0;
+    if constexpr (!DENSE && !SPARE_SLOTS) {
       const int32_t* row = listed[path] + pair * SLOTS;
-      slot = 0;
       for (uint32_t place = SLOTS; place--;) slot = choice(row[place] == given, place, slot);
-      next_state = Tables<>::in_range(uint32_t(row[slot]));
+      next_state = uint32_t(row[slot]);
     }
-    if (__builtin_expect(int32_t(next_state) != given || !is_finite(reward), 0)) reward = Real(from_bits<float>(0x7FC00000));
+    if (__builtin_expect(next_state >= STATES || int32_t(next_state) != given || !is_finite(reward), 0)) {
+      next_state = uint32_t(minimum(maximum(int32_t(next_state), 0), STATES - 1));
+      reward = Real(from_bits<float>(0x7FC00000));
+    }
+    if constexpr (SPARE_SLOTS) slot = meet(met[path] + pair * SLOTS, int32_t(state), int32_t(next_state), first_step + done);
+    return {uint32_t(pair), DENSE ? next_state : slot, next_state, reward};
+  }
+
+  // Counts a path's step number `done` of this call, and learns from it.
+  template <bool Crowded>
+  INLINE void note(size_t path, uint32_t done, const Step& step, Real step_size, Real discount) const {
+    const size_t pair = step.pair, slot = step.slot, next_state = step.next_state;
+    const Real reward = step.reward;
     ++counts[path][pair * SLOTS + slot];
     // Kahan's summation: single rewards would vanish in a large float32 total.
     const Real term = reward + lost[path][pair], old = reward_sums[path][pair], sum = old + term;
@@ -177,8 +189,7 @@ struct Walk {
       const Tables<Crowded> own = {nullptr, nullptr, nullptr, nullptr, q_values[path]};
       own.learn(pair, reward, next_state, step_size, discount);
     }
-    if (room) trail_pairs[path][done] = uint32_t(pair), trail_states[path][done] = next_state, trail_rewards[path][done] = reward;
-    return next_state;
+    if (room) trail_pairs[path][done] = step.pair, trail_states[path][done] = step.next_state, trail_rewards[path][done] = reward;
   }
 
   // The slot of a next state in its pair's row of those met, as estimation/slots.py describes it.

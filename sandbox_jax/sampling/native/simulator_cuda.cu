@@ -1,7 +1,6 @@
 // On a GPU each thread walks one path of a simulator. There is no host code: XLA launches this itself.
 #define FOR_GPU
 constexpr int kWidth = 1, kDrawn = 1;
-#define CONSTANT static const
 #define LARGE
 #include "simulation.h"
 
@@ -39,13 +38,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const Constants own = *walk.constants[path];
   uint32_t state = Tables<>::in_range(*walk.states[path]);
   for (uint32_t done = 0; done < walk.steps; ++done) {
-    const uint32_t step = clocks.steps[0] = walk.first_step + done;
+    const uint32_t step = clocks.steps[0][0] = walk.first_step + done;
     draw(model, clocks, noise, 0);
     agents.states[0] = int32_t(state), agents.actions[0] = walk.action<false>(path, state, noise.action_draws[0][0]);
-    move(model, noise, 0, agents, 0);
-    const Real step_size = capped(uncapped_step_size(own, step));
-    state = walk.note<false>(path, done, state, agents.actions[0], agents.next_states[0], agents.rewards[0], step_size,
-                             own.discount);
+    move(model, noise, 0, Memo{}, agents, 0);
+    const Step taken = walk.checked(path, done, state, agents.actions[0], agents.next_states[0], agents.rewards[0]);
+    walk.note<false>(path, done, taken, capped(uncapped_step_size(own, step)), own.discount);
+    state = taken.next_state;
   }
   *walk.states[path] = state;
 }

@@ -2,7 +2,8 @@ from . import exact, games, report
 from .core.validation import Flag, Number
 from .exact.assumptions import check
 from .exact.findings import Assumptions
-from .exact.solver import Equilibrium, solve
+from .exact.solver import Equilibrium
+from .exact.solving import solve
 from .games.base import Game
 from .games.simulated import SimulatedGame, simulated_game
 from .games.tabular import TabularGame, tabular_game

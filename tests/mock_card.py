@@ -19,12 +19,12 @@ _FOLDER = tempfile.TemporaryDirectory()
 
 
 def plug_in(monkeypatch, cache, edit=None):
-    """Make the card JAX's default device. `edit` is a piece of cuda.cu, and what to put in its place."""
+    """Make the card JAX's default device. `edit` is a piece of its source, and what to put in its place."""
     _register_launcher()
     # With a device named, it is the CPU again.
     monkeypatch.setattr(devices, "card_of", lambda _: CARD if jax.default_device.value is None else None)
     monkeypatch.setattr(cuda, "driver_version", lambda: "a driver")
-    monkeypatch.setattr(cuda, "_compiled", lambda definitions, _: _code(tuple(definitions), edit))
+    monkeypatch.setattr(cuda, "_compiled", lambda source, flags, written, _: _code(source, tuple(flags), written, edit))
     monkeypatch.setenv("SANDBOX_JAX_CACHE", str(cache))
     as_a_new_process()
 
@@ -48,12 +48,16 @@ def _register_launcher():
 
 
 @functools.cache
-def _code(definitions, edit):
+def _code(source, definitions, written, edit):
     sources = shutil.copytree(build.SOURCES, tempfile.mkdtemp(dir=_FOLDER.name), dirs_exist_ok=True)
+    for name, text in written:
+        Path(sources, name).write_text(text)
     if edit:
-        text = (kernel := Path(sources) / "cuda.cu").read_text()
+        text = (kernel := Path(sources) / source).read_text()
         assert edit[0] in text
         kernel.write_text(text.replace(*edit))
-    library = ctypes.CDLL(path := _library("card_on_cpu.cc", "-I", sources, *definitions))
+    library = ctypes.CDLL(
+        path := _library("card_on_cpu.cc", "-I", sources, *definitions, *["-DSIMULATOR"] * bool(written))
+    )
     names = ("block_lanes", "block_threads", "block_bytes")
     return "\n".join([str(path), *(f"{name} = {ctypes.c_uint32.in_dll(library, name).value};" for name in names)])

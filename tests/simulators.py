@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.special import ndtr
 
 import sandbox_jax as sj
 
@@ -59,3 +60,25 @@ def migration(towns=20):
 
     shared = {"discount": 0.8, "params": {"aversion": 0.5}, "name": "migration"}
     return sj.simulated_game(step, num_states=towns, num_actions=3, **shared)
+
+
+def drift_tables(cells=50, noise=1.5):
+    """`drift` in closed form."""
+    speeds, places = np.linspace(-2, 2, 5), np.arange(cells)
+    edges = np.concatenate([[-np.inf], places[1:] - 0.5, [np.inf]])
+    transition = np.diff(ndtr((edges - (places[:, None] + speeds)[:, :, None]) / noise))
+    own = -4 * (places[:, None] / cells - 0.5) ** 2 - 0.02 * speeds**2
+    return sj.tabular_game(transition, lambda mean_field, _: own - 0.1 * jnp.log(mean_field)[:, None], discount=0.9)
+
+
+def of_tables(tables):
+    """A simulator that draws from a game's tables."""
+
+    def step(key, state, action, mean_field, params):
+        weights, successors = tables.kernel(mean_field)
+        slot = jax.random.choice(key, weights.shape[-1], p=weights[state, action])
+        reward = jnp.where(tables.allowed, tables.rewards(mean_field), 0)[state, action]
+        return slot if successors is None else successors[state, action, slot], reward
+
+    kept = {name: getattr(tables, name) for name in ("num_states", "num_actions", "discount", "allowed", "name")}
+    return sj.simulated_game(step, initial_distribution=tables.initial_distribution, **kept)

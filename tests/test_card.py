@@ -8,8 +8,16 @@ import jax
 import mock_card
 import numpy as np
 import pytest
-from kernels import NATIVE, assert_survives_hostile_inputs, assert_walks_like_the_scan, random_game
+from generated_simulators import generated
+from kernels import (
+    NATIVE,
+    assert_simulates_like_the_scan,
+    assert_survives_hostile_inputs,
+    assert_walks_like_the_scan,
+    random_game,
+)
 from mock_card import CARD
+from programs import ring
 
 import sandbox_jax as sj
 from sandbox_jax.core import compiling
@@ -62,6 +70,19 @@ def test_the_warps_take_the_scans_steps(sizes, shared_bytes, card):
     backend = backends.choose_backend("native", game, CARD)
     assert backend.kernel.shared_bytes == pytest.approx(shared_bytes, abs=100)
     assert_walks_like_the_scan(game, backend, 35, 10**9, rng)
+
+
+@pytest.mark.parametrize("form", ["dense", "listed"])
+def test_a_thread_takes_a_simulators_steps(form, card):
+    game = generated(0, ["choice", "while", "exp and log"], form=form)
+    # This also passes the check, whose simulator keeps the moves that it meets.
+    assert_simulates_like_the_scan(game, backends.choose_backend("native", game, CARD), np.random.default_rng(0), 35)
+
+
+def test_a_simulators_kernel_that_fails_its_check_is_not_used(monkeypatch, tmp_path):
+    mock_card.plug_in(monkeypatch, tmp_path, ("walk.first_step + done", "walk.first_step"))
+    assert "it failed its check" in backends.kernel_for(ring(), CARD)
+    mock_card.as_a_new_process()
 
 
 def test_and_in_float64_with_counts_past_a_byte(card, float64):

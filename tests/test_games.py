@@ -66,7 +66,7 @@ def test_every_form_of_a_game_learns_the_same_equilibrium(form, tmp_path):
         assert sj.exact.mean_field_error(runs["mean_field"].values, exact.mean_field).max() < 0.025
         assert sj.exact.policy_error(runs["policy"].values, exact.policy).max() < 0.06
     assert results["converged"].all()
-    assert ("mean_field_error" in results) == ("simulated" not in form)
+    assert ("exact_uncertainty" in results) == ("simulated" in form)
     assert (results["policy"].sel(state="e", action="stay") == 0).all()
     assert (results["q_values"].sel(state="e", action="stay") == -np.inf).all()
     xr.testing.assert_identical(sj.load(tmp_path), results)
@@ -75,8 +75,6 @@ def test_every_form_of_a_game_learns_the_same_equilibrium(form, tmp_path):
 def test_what_needs_the_model_says_so():
     game, uniform = FORMS["simulated"](), np.full(5, 0.2)
     for call in (
-        lambda: sj.solve(game, 3),
-        lambda: sj.check(game),
         lambda: sj.exact.best_response(game, uniform, 3),
         lambda: sj.exact.exploitability(game, ALLOWED, uniform),
     ):
@@ -212,7 +210,9 @@ def simulator(step, **options):
             "not among its",
         ),
         (lambda: simulator(step, num_actions=None), "num_actions is missing"),
-        (lambda: simulator(step, num_states=10**6), "would need about 96.0 TB.* `successors`"),
+        (lambda: simulator(step, num_states=10**6, kept_successors=10**6), "would need about 96.0 TB.* `successors`"),
+        (lambda: simulator(step, num_states=10**9), "would need about 6.2 TB"),
+        (lambda: simulator(step, kept_successors=3), "kept_successors = 3 is not allowed"),
         (
             lambda: tables(lambda mu, _: jnp.ones((10**6, 2, 10**6)), np.zeros((10**6, 2))),
             "would need about 96.0 TB",

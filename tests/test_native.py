@@ -4,7 +4,6 @@ On a machine with a GPU, the tests marked `any_device` run the CUDA kernel.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -14,7 +13,14 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from kernels import STEPS, assert_survives_hostile_inputs, assert_walks_like_the_scan, random_game
+from kernels import (
+    STEPS,
+    assert_survives_hostile_inputs,
+    assert_walks_like_the_scan,
+    needs_compiler,
+    on_cpu,
+    random_game,
+)
 
 import sandbox_jax as sj
 from sandbox_jax.core import devices
@@ -25,8 +31,6 @@ from sandbox_jax.sampling.native import build
 GRID = sj.games.congestion_grid()
 KERNELS = ("sandbox_jax_kernel", "xla.gpu.ptx")
 SHORT = sj.Sandbox(episodes=3, episode_length=300)
-needs_compiler = pytest.mark.skipif(not shutil.which(build.cpu_toolchain().command[0]), reason="no C++ compiler")
-on_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="this is about the CPU's kernel")
 pytestmark = needs_compiler
 
 
@@ -179,6 +183,3 @@ def test_auto_falls_back_with_one_line_and_native_fails(variable, value, cause, 
 def test_results_record_the_backend():
     assert sj.sweep(GRID, SHORT, errors=False).attrs["backend"] == "native"
     assert sj.sweep(GRID, SHORT, errors=False, backend="scan").attrs["backend"] == "scan"
-    simulator = sj.simulated_game(lambda *_: (0, 0.0), num_states=1, num_actions=1, discount=0.5)
-    with pytest.raises(ValueError, match="a simulator has no tables"):
-        sj.sweep(simulator, SHORT, backend="native")

@@ -10,7 +10,7 @@ import pytest
 
 import sandbox_jax as sj
 
-PARTS = "core games estimation sampling learners run exact population storage sweeps report cli".split()  # noqa: SIM905
+PARTS = "core translation games estimation sampling learners run exact population storage sweeps report cli".split()  # noqa: SIM905
 HEAVY = {"jax", "matplotlib", "pandas", "scipy", "xarray"}
 DATA = Path(__file__).parent / "data"
 

@@ -121,9 +121,8 @@ def solve(
     out: Annotated[Path | None, typer.Option(help="A folder to save the equilibria in.")] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Solve a config's game exactly, from its model, for each setting of its grid."""
+    """Solve a config's game for each setting of its grid: exactly from its tables, or from a simulator's samples."""
     from sandbox_jax.cli.config import read_config
-    from sandbox_jax.exact.measures import model_of
     from sandbox_jax.report.listings import print_equilibrium
     from sandbox_jax.report.settings import at_place
     from sandbox_jax.storage import store
@@ -132,7 +131,6 @@ def solve(
     console = _console()
     with _plain_errors():
         grid = read_config(config, float64=True).expanded
-        model_of(grid.settings[0].game, "solve")
         with contextlib.nullcontext() if out is None else store.claimed(out) as folder:
             if folder is not None and not overwrite:
                 store.require_unused(folder)

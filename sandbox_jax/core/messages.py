@@ -28,3 +28,9 @@ def describe_regret(share: float) -> str:
     return words + (
         " That is closer to random play: for Nash, raise inverse_temperature." if share > _NEARLY_RANDOM else ""
     )
+
+
+def describe_uncertainty(uncertainty: float) -> str:
+    return (
+        f"The simulator's tables are estimated, which leaves the equilibrium's μ uncertain by {uncertainty:.2g} in L1."
+    )

@@ -35,7 +35,7 @@ class Shape:
 
     @staticmethod
     def of(game: Game) -> "Shape":
-        met = none_met(*game.allowed.shape, game.met_slots) if game.met_slots else None
+        met = none_met(game.num_states, game.num_actions, game.met_slots) if game.met_slots else None
         return Shape(jnp.asarray(game.allowed), as_float(game.discount), game.successors()).with_met(met)
 
     def with_met(self, met: Array | None) -> "Shape":

@@ -6,8 +6,8 @@ unused, for good.
 
 The last quarter of the slots is spare. Once the others are full, an arrival that is in none of them goes to the spare
 slot that its step's number picks, and that slot then stands for it. So each spare slot's count is put on the latest of
-the arrivals that it holds, a fair draw from them. No count is lost and no estimate of a move is biased, but those of the
-rare moves are noisier.
+the arrivals that it holds, a fair draw from them. No count is lost and no estimate of a move is biased, but those of
+the rare moves are noisier.
 """
 
 import jax.numpy as jnp

@@ -9,7 +9,8 @@ from .measures import (
     q_values,
     weighted_policy_error,
 )
-from .solver import Equilibrium, solve
+from .solver import Equilibrium
+from .solving import solve
 
 __all__ = [
     "Assumptions",

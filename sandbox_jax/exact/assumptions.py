@@ -16,14 +16,17 @@ from sandbox_jax.core.stationary.sparse import communicating_classes
 from sandbox_jax.exact import linear
 from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.findings import MIXED, MOST_MIXING_STEPS, Assumptions
-from sandbox_jax.exact.measures import best_response, model_of, population_step
-from sandbox_jax.exact.solver import Equilibrium, solve
-from sandbox_jax.games.base import Game
+from sandbox_jax.exact.measures import best_response, population_step
+from sandbox_jax.exact.solver import Equilibrium
+from sandbox_jax.exact.solving import solve, solve_with_tables
+from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import Learner, Sandbox, schedules
 
 # Equilibria this close in L1 count as one.
 _SAME = 5e-3
+# The search for further ones takes this many samples of a simulator, and at least this many for each pair.
+_SEARCH_SAMPLES, _SEARCH_TRIALS = 2**21, 32
 # Γ₂ is followed in pieces this small, as a learner's steps follow it, so that periodic chains settle.
 _STEP_FRACTION = 0.25
 # The factor is only a lower bound, so a few dozen trials do.
@@ -35,7 +38,9 @@ _MOST_SUMMED_EPISODES = 1_000_000
 def check(
     game: Game, inverse_temperature: Any = None, learner: Learner | None = None, *, starts: int = 12
 ) -> Assumptions:
-    """The paper's assumptions for a game with tables. Not for use under `jit`.
+    """The paper's assumptions for a game. Not for use under `jit`.
+
+    For a simulator, all but the equilibria themselves rests on the tables that are estimated around the first.
 
     Args:
         game: The game.
@@ -43,7 +48,7 @@ def check(
         learner: By default `Sandbox()`, whose step sizes are held against the mixing time and the theory.
         starts: How many starts, besides p₁, to look for other equilibria from.
     """
-    model = model_of(game, "check")
+    require_game(game)
     if not isinstance(learner, Learner | None):
         raise ValueError(f"learner = {validation.shown(learner)} is not allowed: it must be a learner.")
     learner = learner or Sandbox()
@@ -51,7 +56,7 @@ def check(
         learner = learner.replace(inverse_temperature=inverse_temperature)
     starts = validation.fixed("starts", starts, validation.Number(0, 10_000, whole=True))
     rng, sharp = np.random.default_rng(0), learner.inverse_temperature
-    equilibria = _equilibria(model, sharp, starts, rng)
+    equilibria, model = _equilibria(game, sharp, starts, rng)
     first = equilibria[0]
     mean_field = np.asarray(first.mean_field)
     kernel = model.kernel(jnp.asarray(mean_field))
@@ -63,7 +68,7 @@ def check(
     validation.shaped("initial_mean_field", start, (model.num_states,), "state")
     mixing_time, lag = _mixing(_chain(kernel, first.policy), start, mean_field, covered)
     return Assumptions(
-        game=model,
+        game=game,
         learner=learner,
         starts=starts + 1,
         equilibria=equilibria,
@@ -101,21 +106,27 @@ def _broken_conditions(learner: Sandbox) -> list[str]:
 
 
 def _equilibria(
-    game: TabularGame, inverse_temperature: float, starts: int, rng: np.random.Generator
-) -> list[Equilibrium]:
+    game: Game, inverse_temperature: float, starts: int, rng: np.random.Generator
+) -> tuple[list[Equilibrium], TabularGame]:
+    """The distinct ones that are found, and the tables behind the one from p₁."""
     size = game.num_states
     corners = np.linspace(0, size - 1, min(starts // 2, size)).round().astype(int)
     trials = [0.99 * (np.arange(size) == corner) + 0.01 / size for corner in corners]
     trials += list(rng.dirichlet(np.ones(size), starts - len(trials)))
-    attempts, patience = list[Equilibrium](), Patience(f"Checking {game.name}")
-    for start in (None, *trials):
+    patience, (first, model) = Patience(f"Checking {game.name}"), solve_with_tables(game, inverse_temperature)
+    attempts, samples = [jax.device_get(first)], max(_SEARCH_SAMPLES, _SEARCH_TRIALS * game.allowed.size)
+    for start in trials:
         patience.tell(lambda: f"solved from {len(attempts)} of {starts + 1} starts")
-        attempts.append(jax.device_get(solve(game, inverse_temperature, initial_mean_field=start)))
+        attempts.append(jax.device_get(solve(game, inverse_temperature, initial_mean_field=start, samples=samples)))
+
+    def differ(one: Equilibrium, other: Equilibrium) -> Any:
+        return abs(one.mean_field - other.mean_field).sum() > _SAME + one.uncertainty + other.uncertainty
+
     found: list[Equilibrium] = []
     for attempt in attempts:
-        if attempt.converged and all(abs(attempt.mean_field - other.mean_field).sum() > _SAME for other in found):
+        if attempt.converged and all(differ(attempt, other) for other in found):
             found.append(attempt)
-    return found or attempts[:1]
+    return found or attempts[:1], model
 
 
 def _chain(kernel: Kernel, policy: Any) -> sparse.csr_array:

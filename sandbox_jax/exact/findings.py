@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from sandbox_jax.core.messages import describe_regret
+from sandbox_jax.core.messages import describe_regret, describe_uncertainty
 from sandbox_jax.exact.solver import CAUSES, Equilibrium
 from sandbox_jax.games.base import Game
 from sandbox_jax.learners import Learner, Sandbox
@@ -61,6 +61,9 @@ class Assumptions:
             self._contraction(),
             self._mixing(),
         ]
+        if uncertainty := float(self.equilibria[0].uncertainty):
+            unseen = "The other findings are those of the tables near it, which lack any move too rare to be sampled."
+            findings.insert(0, (f"Tables: {describe_uncertainty(uncertainty)} {unseen}", ""))
         if isinstance(self.learner, Sandbox):
             findings.append(self._constants(self.learner))
         doubts = [doubt for _, doubt in findings if doubt]

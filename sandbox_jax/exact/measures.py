@@ -17,7 +17,7 @@ def model_of(game: Game, purpose: str) -> TabularGame:
     if not isinstance(game, TabularGame):
         raise ValueError(
             f"{purpose} needs the game's model, and {game.name} has only a simulator. Give its tables to "
-            "tabular_game, or rely on each run's verdict, which needs no model."
+            "tabular_game, or use solve, check or a sweep's errors, which estimate them."
         )
     return game
 

@@ -7,22 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core import devices, validation
-from sandbox_jax.core.messages import describe_regret
+from sandbox_jax.core import devices
+from sandbox_jax.core.messages import describe_regret, describe_uncertainty
 from sandbox_jax.core.opaque import in_float64
 from sandbox_jax.core.operators import as_float, regret_share, select
 from sandbox_jax.core.validation import is_traced
 from sandbox_jax.exact import newton
 from sandbox_jax.exact.control import fetched, namespace
 from sandbox_jax.exact.equations import Equations
-from sandbox_jax.exact.measures import checked_mean_field, model_of
 from sandbox_jax.exact.response import Problem, Response, hides_a_leak, settled_residual
 from sandbox_jax.exact.search import search
-from sandbox_jax.games.base import SMALLEST_MASS, Game
+from sandbox_jax.games.base import SMALLEST_MASS
 from sandbox_jax.games.tabular import TabularGame
 
-# By whether float64 is enabled: the default tolerance, and the most drift.
-_TOLERANCE, _MOST_DRIFT = {False: 1e-4, True: 1e-9}, {False: 1e-3, True: 1e-6}
+# By whether float64 is enabled: the most drift.
+_MOST_DRIFT = {False: 1e-3, True: 1e-6}
 
 # The values of `Equilibrium.cause`, and what each means.
 SOLVED, NOT_FINITE, ROUNDING, RARE_MOVES, NOT_FOUND = range(5)
@@ -50,6 +49,7 @@ class Equilibrium(NamedTuple):
         drift: The L1 distance from μ to the equilibrium: Newton's next step, and what rounding the tables changes.
         cause: 0 if converged, or else the reason, which `explain` puts into words.
         regret_share: What π gives up against a best response, as a share of what random play would. 0 at Nash.
+        uncertainty: For a simulator, a 95% bound on the L1 error of μ from estimating its tables. 0 for tables.
     """
 
     mean_field: Array
@@ -60,42 +60,20 @@ class Equilibrium(NamedTuple):
     drift: Array
     cause: Array
     regret_share: Array
+    uncertainty: Array
 
     def explain(self) -> str:
         """Whether it is solved, and if not, why and what to change. A batch gets each cause, and its median regret."""
         causes = [CAUSES[cause] for cause in np.unique(self.cause)]
+        causes += [describe_uncertainty(float(np.max(self.uncertainty)))] if np.any(self.uncertainty) else []
         return "\n".join([*causes, describe_regret(float(np.median(self.regret_share)))])
 
 
-def solve(
-    game: Game,
-    inverse_temperature: Any,
-    *,
-    initial_mean_field: Any = None,
-    tolerance: Any = None,
-    max_steps: Any = None,
+def solve_tables(
+    game: TabularGame, inverse_temperature: Any, guess: Any, tolerance: Any, max_steps: Any
 ) -> Equilibrium:
-    """A pair with π = Γ₁(μ) and μ = Γ₂(π, μ), where μ is what π makes of p₁. Works under `jit` and `vmap`.
-
-    Where the equilibrium is isolated, μ, π and Q are differentiable in λ and the game's numbers, by the implicit
-    function theorem.
-
-    Args:
-        game: A game with tables.
-        inverse_temperature: λ.
-        initial_mean_field: [S]. Look for an equilibrium near this one first. Closed classes keep their shares of p₁.
-        tolerance: The residual that counts as converged: 1e-9 in float64, 1e-4 in float32. The drift must be within
-            1e-6 and 1e-3, or within this if it is larger.
-        max_steps: The most steps on the way up in λ. By default it follows the size of the game.
-    """
-    model, guess, is_precise = model_of(game, "solve"), initial_mean_field, jax.enable_x64.value
-    if guess is not None:
-        guess = validation.distribution("initial_mean_field", model.matched("initial_mean_field", guess, "state"))
-        guess = checked_mean_field(model, guess, "initial_mean_field")
-    inverse_temperature = validation.NON_NEGATIVE("inverse_temperature", inverse_temperature)
-    tolerance = validation.POSITIVE("tolerance", _TOLERANCE[is_precise] if tolerance is None else tolerance)
-    max_steps = None if max_steps is None else validation.COUNT("max_steps", max_steps)
-    arguments = (model, inverse_temperature, guess, tolerance, max_steps)
+    """`solve`, for arguments that have been checked."""
+    arguments = (game, inverse_temperature, guess, tolerance, max_steps)
     with devices.where_one_is_soonest(arguments):
         # Inside a trace, even a constant is placed as a tracer.
         arguments = jax.device_put(jax.tree.map(lambda leaf: leaf if is_traced(leaf) else np.asarray(leaf), arguments))
@@ -146,9 +124,8 @@ def _solve(
     residual, drift = (xp.where(xp.isnan(each), xp.inf, each) for each in (response.residual, drift))
     tables = _tables(problem, response._replace(mean_field=mean_field))
     regret = regret_share(response.policy, response.q_values, mean_field, xp)
-    answer = Equilibrium(
-        **tables, residual=residual, converged=converged, drift=drift, cause=cause, regret_share=regret
-    )
+    judged = {"residual": residual, "converged": converged, "drift": drift, "cause": cause, "regret_share": regret}
+    answer = Equilibrium(**tables, **judged, uncertainty=xp.zeros_like(drift))
     return _narrowed(problem, (answer, problem.travelled, found.unit))
 
 

@@ -75,7 +75,7 @@ class SimulatedGame(Game):
         if not self.finds_slots or validation.is_traced(widest := _most_next_states(jax.device_put(self))):
             return self
         slots = _slots_for(int(widest), *self.allowed.shape)
-        base.require_fit(*self.allowed.shape, slots or self.num_states)
+        base.require_fit(self.num_states, self.num_actions, slots or self.num_states)
         return with_fields(self, met_slots=slots)
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
@@ -147,9 +147,9 @@ def _most_next_states(game: SimulatedGame) -> Array:
         arrivals = jnp.sort(_trials_at(game, uniform, pairs, count)[0].astype(jnp.int32))
         return jnp.where(game.allowed.ravel()[pairs], 1 + (arrivals[:, 1:] != arrivals[:, :-1]).sum(-1), 0)
 
-    uniform, every = as_float(jnp.full(game.num_states, 1 / game.num_states)), np.arange(game.allowed.size, dtype=np.int32)
+    uniform = as_float(jnp.full(game.num_states, 1 / game.num_states))
     # Pairs that tie are taken from all over the game.
-    every = jnp.asarray(np.random.default_rng(0).permutation(every))
+    every = jnp.asarray(np.random.default_rng(0).permutation(game.allowed.size), jnp.int32)
     widest = every[jnp.argsort(-distinct(every, _FIRST_TRIALS))[:_CLOSER_PAIRS]]
     return distinct(widest, _CLOSER_TRIALS).max()
 
@@ -208,6 +208,8 @@ def simulated_game(
         # These stay if the game's numbers are traced, so that no trial can be looked at.
         slots = _slots_for(size, size, action_labels.size)
     labels, slots = (state_labels, action_labels), 0 if slots >= size else slots
-    fields = base.common_fields(*labels, discount, params, rules, initial_distribution, allowed, successors, known, slots)
+    fields = base.common_fields(
+        *labels, discount, params, rules, initial_distribution, allowed, successors, known, slots
+    )
     function = snapshot("step", _CALL, step, some_key(), np.int32(0), np.int32(0), np.ones(size), fields["params"])
     return SimulatedGame(name=name, step_function=function, finds_slots=finds_slots, **fields).checked()

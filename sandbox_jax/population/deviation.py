@@ -174,9 +174,14 @@ class _Trials:
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6))
-def _nash_gap(game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int, trials: int, backend: Backend) -> NashGap:
+def _nash_gap(
+    game: Game, policy: Array, start: Array, key: Array, agents: int, steps: int, trials: int, backend: Backend
+) -> NashGap:
     game, policy, start = in_working_precision((game, policy, start))
-    games, pilots = _Trials(sampler_of(game, backend), policy, start, key, agents, steps), math.ceil(_PILOT_SHARE * trials)
+    games, pilots = (
+        _Trials(sampler_of(game, backend), policy, start, key, agents, steps),
+        math.ceil(_PILOT_SHARE * trials),
+    )
     felt, (num_states, num_actions) = games.felt_game(pilots), game.allowed.shape
 
     def as_policy(actions: Array) -> Array:

@@ -89,7 +89,15 @@ def learn_together(
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _learn_together(
-    game: Game, first: Array, start: Array, numbers: tuple[Any, ...], key: Array, agents: int, steps: int, every: int, backend: Backend
+    game: Game,
+    first: Array,
+    start: Array,
+    numbers: tuple[Any, ...],
+    key: Array,
+    agents: int,
+    steps: int,
+    every: int,
+    backend: Backend,
 ) -> Together:
     game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
     sampler, everyone = sampler_of(game, backend), jnp.arange(agents, dtype=jnp.int32)

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.core.messages import describe_regret
+from sandbox_jax.core.messages import describe_regret, describe_uncertainty
 from sandbox_jax.exact.solver import CAUSES
 from sandbox_jax.games import CATALOGUE
 from sandbox_jax.report.settings import label
@@ -39,6 +39,7 @@ def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
     """One setting of `solve_grid`: its residual, then μ and π state by state."""
     outcome = "solved" if equilibrium["converged"] else "NOT solved, so this is only the best attempt"
     cause = "" if equilibrium["converged"] else f"{CAUSES[int(equilibrium['cause'])]}\n"
+    cause += f"{describe_uncertainty(doubt)}\n" if (doubt := float(equilibrium["exact_uncertainty"])) else ""
     title = ", ".join(filter(None, (equilibrium.attrs["game"], label(equilibrium))))
     console.print(
         Text(

@@ -16,7 +16,16 @@ from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure, png_of
 from sandbox_jax.report.rankings import failures, ranking, runs_table
-from sandbox_jax.report.settings import at_place, label, parameters, score_title, share_text, shown, tidy
+from sandbox_jax.report.settings import (
+    at_place,
+    label,
+    parameters,
+    score_title,
+    share_text,
+    shown,
+    tidy,
+    uncertainty_text,
+)
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage import files, store
 from sandbox_jax.storage.results import unlike_versions
@@ -56,6 +65,7 @@ def _page(results: xr.Dataset, table_file: str) -> str:
         versions=unlike_versions(results),
         score=score_title(results),
         measured="mean_field_error" in results,
+        uncertainty=uncertainty_text(results),
         settings=len(ranked),
         seeds=results.sizes["seed"],
         runs=results["finished"].size,

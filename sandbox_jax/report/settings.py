@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from sandbox_jax.core.messages import describe_uncertainty
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import LEARNER, SETTING
 
@@ -134,3 +135,10 @@ def learner_setting(setting: xr.Dataset, name: str) -> Any:
     if name in settings:
         return settings[name]
     return setting[f"learner.{name}" if f"learner.{name}" in setting.coords else name].item()
+
+
+def uncertainty_text(results: xr.Dataset) -> str:
+    """How far to trust the errors of a simulator's runs; empty for any other results."""
+    if "exact_uncertainty" not in results or results["exact_uncertainty"].isnull().all():
+        return ""
+    return f"{describe_uncertainty(float(results['exact_uncertainty'].max()))} Smaller errors cannot be told apart."

@@ -244,7 +244,11 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
         stop = batch_min(jnp.where(watched, jnp.minimum(path.step + record.step_every, length), length))
         learner_state, path = learner.advance(environment, learner_state, path, stop)
         progress = learner.progress(learner_state)
-        return learner_state, path, history.with_step(kept, record, path, watched, progress, environment.with_met(path.met))
+        return (
+            learner_state,
+            path,
+            history.with_step(kept, record, path, watched, progress, environment.with_met(path.met)),
+        )
 
     kept = state.history
     if record.step_every:

@@ -72,7 +72,9 @@ def crowd_backend(game: Game) -> Backend:
 
 
 def sampler_of(game: Game, backend: Backend = SCAN) -> Sampler:
-    kinds: Any = (TabularSampler, NativeSampler) if isinstance(game, TabularGame) else (SimulatedSampler, NativeSimulatedSampler)
+    kinds: Any = (
+        (TabularSampler, NativeSampler) if isinstance(game, TabularGame) else (SimulatedSampler, NativeSimulatedSampler)
+    )
     return kinds[1](game, backend.kernel, backend.platform) if backend.kernel else kinds[0](game)
 
 

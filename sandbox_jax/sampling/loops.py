@@ -133,7 +133,7 @@ def count_moves(steps: Array, counts: Array, moves: Array) -> Array:
 
 @lanes.over_lanes
 def meet(steps: Array, met: Array, pairs: Array, next_states: Array, times: Array) -> tuple[Array, Array]:
-    """The rows [L, S, A, B] of `estimation.slots` after steps at these times, and the steps' moves. The rest is [L, C]."""
+    """The rows [L, S, A, B] of `estimation.slots` after some steps [L, C], and the steps' moves [L, C]."""
     shape = count, *_, width = (lanes.count(met, pairs, next_states, times), *met.shape[1:])
     table, trail = Flat(jnp.broadcast_to(met, shape)), Flat(jnp.zeros((count, pairs.shape[1]), index))
     pair, arrival, time = map(Flat, (pairs, next_states.astype(met.dtype), times))

@@ -25,7 +25,7 @@ class TabularSampler(Sampler):
     def __init__(self, game: TabularGame) -> None:
         super().__init__(game)
         # The kernel is the largest table by far, so it is built only once wherever that is right.
-        self._fixed = None if game.kernel_depends_on_mean_field() else self._kernel(game.initial_distribution)
+        self._fixed = None if game.kernel_depends_on_mean_field() else self._rows(game.initial_distribution)
 
     def walk(
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
@@ -75,12 +75,12 @@ class TabularSampler(Sampler):
 
         return self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
 
-    def _kernel(self, mean_field: Array) -> tuple[Array, Array]:
+    def _rows(self, mean_field: Array) -> tuple[Array, Array]:
         weights = self.game.kernel(mean_field).weights
         return weights, inversion.thresholds(weights)
 
     def _tables(self, mean_field: Array) -> Tables:
-        weights, thresholds = self._fixed or self._kernel(mean_field)
+        weights, thresholds = self._fixed or self._rows(mean_field)
         return Tables(
             weights, thresholds, jnp.where(jnp.isnan(weights[:, :, 0]), jnp.nan, self.game.rewards(mean_field))
         )

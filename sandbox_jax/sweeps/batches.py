@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from sandbox_jax.core.operators import MOST_MATRIX_STATES
+from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.storage.checkpoints import Checkpoints
@@ -20,6 +21,8 @@ from sandbox_jax.sweeps.program import Batch, Program
 _BRIEF_SHARE, _BRIEF_STEPS, _SECOND_OF_STEPS = 0.01, 100_000, 2e8
 # Solving this many small games one by one takes as long as compiling the solver whole.
 _MANY_PROBLEMS = 400
+# A simulator's runs are measured against tables from more samples than a run has, within these bounds.
+_SAMPLES_PER_STEP, _SAMPLE_BOUNDS, _FEWEST_TRIALS = 2, (2**18, 2**26), 64
 
 
 class Column(NamedTuple):
@@ -46,6 +49,10 @@ class Group:
         extra = 2 * game.num_states**2 * (game.num_states + game.num_actions)
         is_brief = max(extra, self.steps_per_run) < _BRIEF_STEPS and extra * self.run_count < _SECOND_OF_STEPS
         problems = {(id(setting.game), float(setting.learner.inverse_temperature)) for setting in settings}
+        ample = max(
+            int(np.clip(_SAMPLES_PER_STEP * self.steps_per_run, *_SAMPLE_BOUNDS)), _FEWEST_TRIALS * game.allowed.size
+        )
+        samples = None if isinstance(game, TabularGame) else ample
         self.program = Program(
             game,
             learner,
@@ -55,7 +62,8 @@ class Group:
             float64=jax.enable_x64.value,
             with_errors=errors,
             is_brief=is_brief or extra < _BRIEF_SHARE * self.steps_per_run,
-            solves_many=len(problems) > _MANY_PROBLEMS and game.num_states <= MOST_MATRIX_STATES,
+            solves_many=len(problems) > _MANY_PROBLEMS and game.num_states <= MOST_MATRIX_STATES and not samples,
+            samples=samples,
         )
 
     def own(self, variable: np.ndarray) -> np.ndarray:

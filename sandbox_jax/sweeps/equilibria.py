@@ -5,6 +5,7 @@ import numpy as np
 import xarray as xr
 
 from sandbox_jax import exact
+from sandbox_jax.exact.solving import solve_with_tables
 from sandbox_jax.sweeps.grid import Grid
 from sandbox_jax.sweeps.variables import label_coordinates
 
@@ -19,9 +20,12 @@ def solve_grid(grid: Grid) -> xr.Dataset:
     """The fields of `Equilibrium`, and its exploitability, over the grid's keys."""
     coordinates, rows = label_coordinates(grid), []
     for setting in grid.settings:
-        found = exact.solve(setting.game, setting.learner.inverse_temperature)
-        gain = jax.jit(exact.exploitability)(setting.game, found.policy, found.mean_field)
-        rows.append(jax.device_get(found._asdict() | {"exploitability": gain}))
+        found, tables = solve_with_tables(setting.game, setting.learner.inverse_temperature)
+        gain = jax.jit(exact.exploitability)(tables, found.policy, found.mean_field)
+        row = found._asdict() | {"exploitability": gain}
+        # As in a sweep's results. A game may well have a parameter named "uncertainty".
+        row["exact_uncertainty"] = row.pop("uncertainty")
+        rows.append(jax.device_get(row))
     sizes = {dim: len(coordinates[dim]) for dim in ("state", "action")}
     variables = {}
     for name, first in rows[0].items():

@@ -18,6 +18,7 @@ from sandbox_jax.core.limits import core_count
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, in_working_precision
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
+from sandbox_jax.exact.solving import solve_with_tables
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run.driver import Run
 
@@ -37,14 +38,18 @@ def joined(structure: Any, swept: list[Any], shared: list[Any]) -> Any:
 
 
 class Problems(NamedTuple):
-    """The games of a batch's lanes, as `joined` takes them, and their λ [L]."""
+    """The games of a batch's lanes, as `joined` takes them, and their λ [L].
+
+    Simulators have the `samples` to estimate their tables from.
+    """
 
     structure: Any
     swept: list[Any]
     shared: list[Any]
     inverse_temperatures: np.ndarray
+    samples: int | None
 
-    def game(self, lane: int) -> TabularGame:
+    def game(self, lane: int) -> Any:
         return joined(self.structure, jax.tree.map(lambda column: column[lane], self.swept), self.shared)
 
     def keys(self, count: int) -> list[bytes]:
@@ -53,16 +58,40 @@ class Problems(NamedTuple):
         return list(map(bytes, np.hstack([each.reshape(count, -1).view(np.uint8) for each in columns])))
 
 
+class _Solved(NamedTuple):
+    """An equilibrium; and for a simulator, the tables that stand in for it there."""
+
+    equilibrium: exact.Equilibrium
+    tables: TabularGame | None = None
+
+
 class Equilibria:
     """Solves each setting once for all its seeds, whichever threads run them. It does so on the CPU."""
 
     def __init__(self, solves_many: bool) -> None:
         self._solves_many = solves_many
-        self._solved: dict[bytes, exact.Equilibrium] = {}
+        self._solved: dict[bytes, _Solved] = {}
         self._lock = threading.Lock()
 
     def first(self, problems: Problems, count: int) -> exact.Equilibrium:
         """The solver's answers from p₁ [L, ...]. Lanes past the first `count` repeat the last of those."""
+        keys, found = self._known(problems, count)
+        places = {key: place for place, key in enumerate(found)}
+        chosen = np.pad([places[key] for key in keys], (0, len(problems.inverse_temperatures) - count), "edge")
+        fields = zip(*(each.equilibrium for each in found.values()), strict=True)
+        return exact.Equilibrium(*(np.array(field)[chosen] for field in fields))
+
+    def exploitabilities(self, problems: Problems, count: int, policies: np.ndarray, mean_fields: np.ndarray) -> Any:
+        """Those of a simulator's first runs [count], on the tables that were estimated for their settings."""
+        keys, found = self._known(problems, count)
+        with jax.default_device(devices.host_device()):
+            placed = {key: jax.device_put(each.tables) for key, each in found.items()}
+            return np.array(
+                [_exploitability(placed[key], *run) for key, *run in zip(keys, policies, mean_fields, strict=False)]
+            )
+
+    def _known(self, problems: Problems, count: int) -> tuple[list[bytes], dict[bytes, _Solved]]:
+        """The first lanes' keys, and the answer for each."""
         keys = problems.keys(count)
         lanes = dict(zip(keys, range(count), strict=True))
         # Where there are many, threads seldom want the same one, and should not wait for each other.
@@ -74,9 +103,7 @@ class Equilibria:
                 if len(self._solved) * (len(new[0]) + memory.tree_bytes(answers[0])) > _REMEMBERED_BYTES:
                     self._solved.clear()
                 self._solved.update(found)
-        places = {key: place for place, key in enumerate(found)}
-        chosen = np.pad([places[key] for key in keys], (0, len(problems.inverse_temperatures) - count), "edge")
-        return exact.Equilibrium(*(np.array(field)[chosen] for field in zip(*found.values(), strict=True)))
+        return keys, found
 
     def nearest(
         self, problems: Problems, count: int, mean_fields: np.ndarray, converged: np.ndarray
@@ -84,9 +111,9 @@ class Equilibria:
         """Of the equilibria found, the nearest to each run's mean field [L, S]."""
         nearest = self.first(problems, count)
         distances = np.where(nearest.converged, np.abs(mean_fields - nearest.mean_field).sum(-1), np.inf)
-        strays = np.flatnonzero((converged & (distances > _ELSEWHERE))[:count]).tolist()
-        are_many = len(strays) >= _AT_ONCE and mean_fields.shape[1] <= MOST_MATRIX_STATES
-        for lane, other in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
+        strays = np.flatnonzero((converged & (distances > _ELSEWHERE + nearest.uncertainty))[:count]).tolist()
+        are_many = len(strays) >= _AT_ONCE and mean_fields.shape[1] <= MOST_MATRIX_STATES and not problems.samples
+        for lane, (other, _) in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
             if other.converged and np.abs(mean_fields[lane] - other.mean_field).sum() < distances[lane]:
                 for field, value in zip(nearest, other, strict=True):
                     np.asarray(field)[lane] = value
@@ -99,11 +126,11 @@ def errors_of(runs: Run, nearest: exact.Equilibrium, *, on_card: bool) -> dict[s
     return errors | {"exact_residual": nearest.residual}
 
 
-def _all_solved(problems: Problems, lanes: list[int], starts: Any, at_once: bool) -> list[exact.Equilibrium]:
+def _all_solved(problems: Problems, lanes: list[int], starts: Any, at_once: bool) -> list[_Solved]:
     """Some lanes' equilibria, from p₁ or from their `starts` [L, S]."""
     float64 = jax.enable_x64.value
 
-    def solved(lanes: list[int]) -> list[exact.Equilibrium]:
+    def solved(lanes: list[int]) -> list[_Solved]:
         with jax.enable_x64(float64), jax.default_device(devices.host_device()):
             found: Any = _by_compiled(problems, lanes, starts) if at_once else [None] * len(lanes)
             return [
@@ -138,7 +165,14 @@ def _solve_in_turn(structure: Any, shared: list[Any], own: tuple[Any, ...], is_w
     return lax.map(lambda row: lax.cond(row[0], one, none, *row[1]), (is_wanted, own))
 
 
-def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> exact.Equilibrium:
+def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> _Solved:
+    if problems.samples:
+        arguments = (problems.game(lane), float(problems.inverse_temperatures[lane]), start)
+        return _Solved(*jax.tree.map(np.asarray, solve_with_tables(*arguments, samples=problems.samples)))
+    return _Solved(_from_tables(problems, lane, start, found))
+
+
+def _from_tables(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> exact.Equilibrium:
     """In the runs' precision, unless `found`; again in float64 if that falls short for it, or on a small game."""
 
     def solve() -> exact.Equilibrium:
@@ -154,6 +188,9 @@ def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium 
         precise = solve()
         return precise if precise.converged else found
     return found
+
+
+_exploitability = jax.jit(exact.exploitability)
 
 
 @Jitted

@@ -16,6 +16,7 @@ from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games import fingerprint
 from sandbox_jax.games.base import Game
+from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.learners import LEARNERS, Learner
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
@@ -27,6 +28,7 @@ from sandbox_jax.sweeps.grid import Grid, layout_of
 
 # Stored configs hold a schedule's values at these counts, so they are part of the format.
 _SCHEDULE_COUNTS = (0, 1, 10, 100, 1000, 10_000, 100_000)
+_SLOTS = "the successors kept for each pair (0 for all)"
 
 
 def versions() -> dict[str, str]:
@@ -46,7 +48,7 @@ def unswept(grid: Grid, part: str, settings: Mapping[str, Any]) -> dict[str, Any
     return {name: plain(value) for name, value in settings.items() if name not in grid.swept[part]}
 
 
-def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]:
+def identity_of(grid: Grid, record: Record, with_errors: bool, *, with_slots: bool) -> dict[str, Any]:
     """A sweep's whole config as JSON holds it.
 
     A function is known by a digest of the program that JAX makes of it, which covers the globals and arrays that it
@@ -59,6 +61,7 @@ def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]
         where = _where(choice)
         tables = {"allowed": game.allowed, "initial_distribution": game.initial_distribution}
         values |= {f"game.{name}{where}": plain(value) for name, value in (game.settings | tables).items()}
+        values |= {f"{_SLOTS}{where}": game.met_slots} if with_slots and isinstance(game, SimulatedGame) else {}
         programs |= {f"the game's {name}{where}": each for name, each in fingerprint.programs(game).items()}
         answers |= {f"the game's {name}{where}": each for name, each in fingerprint.answers(game).items()}
     for label, learner in grid.learners.items():
@@ -74,6 +77,11 @@ def identity_of(grid: Grid, record: Record, with_errors: bool) -> dict[str, Any]
     values["the form of learner"] = "a list or dict" if LEARNER in grid.axes else "a single one"
     found = {"values": values, "programs": programs, "answers": answers, "versions": versions()}
     return json.loads(json.dumps(found | {"axes": grid.axes, "seeds": grid.seeds}))
+
+
+def names_slots(saved: Any) -> bool:
+    """Whether a simulator's sweep says how many next states its paths keep for each pair."""
+    return any(name.startswith(_SLOTS) for name in saved["values"])
 
 
 def record_of(saved: Mapping[str, Any]) -> Record:

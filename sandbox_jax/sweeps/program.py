@@ -15,6 +15,7 @@ from sandbox_jax import exact
 from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.devices import Card
 from sandbox_jax.core.operators import in_working_precision
+from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
@@ -77,6 +78,7 @@ class Program:
         backend: What the user asked for. Each machine settles it for itself.
         is_brief: Whether a run's verdict is so little work that optimising its code would not pay.
         solves_many: Whether there are so many equilibria to find that compiling the solver whole pays.
+        samples: For a simulator, the calls that estimate the tables of each setting, for its errors.
     """
 
     game: Any
@@ -88,6 +90,7 @@ class Program:
     with_errors: bool
     is_brief: bool
     solves_many: bool
+    samples: int | None
 
     @functools.cached_property
     def _equilibria(self) -> Equilibria:
@@ -203,7 +206,8 @@ class Program:
         inverse_temperature = joined(structure, batch.swept, shared)[1].inverse_temperature
         of_game = structure.children()[0]
         own = slice(of_game.num_leaves)
-        return Problems(of_game, batch.swept[own], shared[own], np.broadcast_to(inverse_temperature, len(batch.seeds)))
+        temperatures = np.broadcast_to(inverse_temperature, len(batch.seeds))
+        return Problems(of_game, batch.swept[own], shared[own], temperatures, self.samples)
 
     def _concluded(self, numbers: tuple[Any, ...], states: Any, site: Site) -> Any:
         states = states._replace(backend=SCAN)
@@ -214,8 +218,12 @@ class Program:
         errors = {}
         if self.with_errors:
             found = jax.device_get((runs.mean_field, runs.converged))
-            nearest = self._equilibria.nearest(self._problems(batch), len(batch.runs), *found)
+            own = self._problems(batch), len(batch.runs)
+            nearest = self._equilibria.nearest(*own, *found)
             errors = errors_of(runs, nearest, on_card=bool(site.card)) | {"exploitability": exploitability}
+            if self.samples:
+                errors["exploitability"] = self._equilibria.exploitabilities(*own, np.asarray(runs.policy), found[0])
+                errors["exact_uncertainty"] = np.where(nearest.converged, nearest.uncertainty, np.nan)
         runs, errors = jax.device_get((runs, errors))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:]) | errors
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
@@ -250,6 +258,7 @@ def _conclude(structure: Any, swept: list[Any], shared: list[Any], states: Any, 
     def one(swept: list[Any], state: Any) -> Any:
         game, learner = joined(structure, swept, shared)
         run = driver.conclude(game, learner, state)
-        return run, exact.exploitability(game, run.policy, run.mean_field) if with_errors else None
+        is_measured = with_errors and isinstance(game, TabularGame)
+        return run, exact.exploitability(game, run.policy, run.mean_field) if is_measured else None
 
     return jax.vmap(one)(swept, states)

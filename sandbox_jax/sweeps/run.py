@@ -1,6 +1,7 @@
 """`sweep`: seeds × settings, from checks to saved results."""
 
 import contextlib
+import dataclasses
 import json
 import time
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from sandbox_jax.core import limits, memory, messages, validation
-from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import BACKENDS, choose_backend
@@ -57,7 +58,7 @@ def sweep(
         backend: "native" for the compiled kernel, "scan" for plain JAX, both on JAX's default device. Or "auto"
             for the kernel where it can run, on a GPU or on the CPU, whichever will end sooner.
         record: Which history to keep.
-        errors: Measure each run against the exact equilibrium, where the model is known.
+        errors: Measure each run against the exact equilibrium; for a simulator, one from estimated tables.
         overwrite: Start afresh, in place of what `out` holds.
         progress: Show a bar with the time left.
         batch_size: How many paths take their steps together; by default what suits the device and its memory.
@@ -97,17 +98,23 @@ class CheckedSweep:
         self, grid: Grid, folder: Path | None, backend: str, record: Record | None, errors: bool, batch_size: int | None
     ) -> None:
         messages.known(backend, BACKENDS, "backend")
-        self.grid, self._backend = grid, backend
+        errors, stored = validation.FLAG("errors", errors), None if folder is None else saving.saved_identity(folder)
+        # A simulator's sweep that does not say which moves its paths keep has counts of them all, and no errors.
+        self._counts_all = isinstance(grid.game, SimulatedGame) and bool(stored) and not identity.names_slots(stored)
+        if self._counts_all:
+            settings = [each._replace(game=each.game.counting_all_moves()) for each in grid.settings]
+            grid, errors = dataclasses.replace(grid, settings=settings), False
+        self.grid, self._backend, self._errors = grid, backend, errors
         asked = batch_size if batch_size is None else validation.fixed("batch_size", batch_size, validation.COUNT)
-        self._errors = validation.FLAG("errors", errors) and isinstance(grid.game, TabularGame)
         # A folder's cadence holds for new runs too, even if they are too short to record anything at it.
-        saved = None if folder is None else saving.saved_record(folder)
+        saved = stored and identity.record_of(stored)
         learners = [group[0].learner for group in grid.alike]
         self._record = saved if saved and record in (None, saved) else driver.fitted_record(record, *learners)
         self.groups = [Group(group, grid.seeds, self._record, backend, self._errors, asked) for group in grid.alike]
 
     def identity(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION} | identity.identity_of(self.grid, self._record, self._errors)
+        found = identity.identity_of(self.grid, self._record, self._errors, with_slots=not self._counts_all)
+        return {"format_version": FORMAT_VERSION} | found
 
     def outline(self, *, saved: bool) -> xr.Dataset:
         """The results without their variables, if there is room for those."""

@@ -8,6 +8,7 @@ import xarray as xr
 
 from sandbox_jax.core.operators import as_float
 from sandbox_jax.games.labels import Labels
+from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.run.reasons import REASONS
@@ -36,6 +37,7 @@ _ERRORS = {
     "exact_mean_field": ("state",),
     "exact_policy": _PAIR,
     "exact_residual": (),
+    "exact_uncertainty": (),
     "mean_field_error": (),
     "policy_error": (),
     "weighted_policy_error": (),
@@ -62,6 +64,7 @@ def outline(grid: Grid, record: Record, with_errors: bool) -> xr.Dataset:
     left_out |= set() if any(blank.window.sums.error_bar is not None for blank in blanks) else {"error_bar"}
     left_out |= set() if LEARNER in grid.axes else {"history_seconds"}
     left_out |= set() if with_errors else set(_ERRORS)
+    left_out |= {"exact_uncertainty"} if isinstance(grid.game, TabularGame) else set()
     kinds = dict.fromkeys((*_FLAGS, "finished"), "bool") | {"samples": "float64"}
     described = {
         name: {"dims": dims, "dtype": kinds.get(name, as_float(0).dtype.name)}

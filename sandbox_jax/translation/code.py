@@ -16,8 +16,8 @@ import numpy as np
 INDEX, FLAG = np.dtype(np.int32), np.dtype(bool)
 # The entries of an array, for all lanes, can be counted in 32 bits.
 MOST_ENTRIES = 2**26
-# Compiling takes about a second for each few thousand.
-_MOST_STATEMENTS = 60_000
+# Compiling takes about a second for each thousand.
+_MOST_STATEMENTS = 30_000
 _ANY_INDEX = (-(2**31), 2**31 - 1)
 
 
@@ -126,7 +126,9 @@ class Code:
         """An expression without effects, which must be defined for all operands: it may be moved out of a loop."""
         scope, key = _innermost(*(each.scope for each in operands)), (template, kind, operands)
         if key not in scope.made:
-            scope.made[key] = self._assigned(Statement(scope, None, template, operands, is_serial=is_serial), kind, span)
+            scope.made[key] = self._assigned(
+                Statement(scope, None, template, operands, is_serial=is_serial), kind, span
+            )
         return scope.made[key]
 
     def array(self, kind: np.dtype, size: int, values: list[Scalar] | None = None) -> Array:
@@ -143,7 +145,9 @@ class Code:
         return scope.made[key]
 
     def store(self, array: Array, index: Scalar, value: Scalar) -> None:
-        statement = Statement(self.scope, None, "", (self._inside(array, index), value), array, index.varies or array.is_scattered)
+        statement = Statement(
+            self.scope, None, "", (self._inside(array, index), value), array, index.varies or array.is_scattered
+        )
         array.stores.append(statement)
         self.scope.body.append(statement)
 

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.mlir import ir
-
 from sandbox_jax.translation import arithmetic
 from sandbox_jax.translation.code import FLAG, INDEX, Scalar, UntranslatableError
 from sandbox_jax.translation.nodes import Node
@@ -50,7 +48,7 @@ def _running(node: Node) -> list[Tensor]:
     """The windows of a cumulative sum or its like, each of which reaches back to one end of an axis."""
     code, ((operand, *others), start), window = node.code, _inputs_and_starts(node), node.numbers("window_dimensions")
     axis, shape = window.index(length := max(window)), operand.shape
-    padding = list(ir.DenseIntElementsAttr(node.operation.attributes["padding"])) if node.text("padding") else []
+    padding = node.integers("padding") if node.text("padding") else []
     spacings = {*node.numbers("window_strides"), *node.numbers("base_dilations"), *node.numbers("window_dilations")}
     is_running = sum(window) - len(window) == length - 1 == shape[axis] - 1 and node.shape == shape
     is_running &= sorted(padding[2 * axis : 2 * axis + 2] or [0, 0]) == [0, length - 1] and spacings <= {1}
@@ -181,7 +179,9 @@ def _while(node: Node) -> list[Tensor]:
         # All new values are computed before any is written. Where only a window changes, only that is written.
         for place in changing:
             new, patch = after[place], after[place].patch
-            _, window, starts = patch if patch and patch[0] is current[place] else (None, new, (first,) * len(new.shape))
+            _, window, starts = (
+                patch if patch and patch[0] is current[place] else (None, new, (first,) * len(new.shape))
+            )
             writes.append((arrays[place], new.shape, code.settled(window), starts))
         for array, shape, window, starts in writes:
             for index in code.each(window.shape):

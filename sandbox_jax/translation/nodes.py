@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jax.extend.mlir import ir
 
 from sandbox_jax.translation.code import Scalar, UntranslatableError
 from sandbox_jax.translation.tensors import Shape, Tensor, TensorCode, single
@@ -56,6 +57,11 @@ class Node:
         if part:
             text = "".join(re.findall(rf"\b{part} = (\[.*?\]|\d+)", text))
         return list(map(int, re.findall(r"(?<!\w)-?\d+", text)))
+
+    def integers(self, attribute: str) -> list[int]:
+        """The entries of an attribute that is a tensor."""
+        entries: Any = ir.DenseIntElementsAttr(self.operation.attributes[attribute])
+        return list(entries)
 
     def applied(self, *numbers: Scalar) -> list[Scalar]:
         """The operation's own function of single numbers, such as the sum of a reduction."""

@@ -79,7 +79,11 @@ class _Printer:
                     yield f"if (!{self._in_any_lane(each.operands[0])}) break;"
                     continue
                 counter = each.counter.name
-                steps = f"; {counter} = add({counter}, 1)" if each.count is None else f"{counter} < {each.count}; ++{counter}"
+                steps = (
+                    f"; {counter} = add({counter}, 1)"
+                    if each.count is None
+                    else f"{counter} < {each.count}; ++{counter}"
+                )
                 yield from (f"for (int32_t {counter} = 0; {steps}) {{", *self.lines(each), "}")
 
     def _in_any_lane(self, flag: Scalar) -> str:

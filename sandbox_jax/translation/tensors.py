@@ -136,7 +136,7 @@ class TensorCode(Code):
     def reduced(
         self, shape: Shape, start: list[Scalar], entries: Callable[[Index], list[Scalar]], joined: Callable[..., Any]
     ) -> list[Scalar]:
-        """totals = joined(*totals, *entries(index)) over all indices, in any order, from a `start` that changes none."""
+        """totals = joined(*totals, *entries(index)) for each index in any order. The `start` changes no total."""
         if not shape or shape[-1] <= MOST_UNROLLED:
             return self.folded(shape, start, lambda index, totals: joined(*totals, *entries(index)))
         (rounds, rest), count = divmod(shape[-1], _CHAINS), len(start)
@@ -149,7 +149,9 @@ class TensorCode(Code):
             return totals
 
         totals = self.folded((*shape[:-1], rounds), start * _CHAINS, step)
-        totals = self.folded(shape[:-1], totals, lambda index, totals: step((*index, self.literal(rounds)), totals, rest))
+        totals = self.folded(
+            shape[:-1], totals, lambda index, totals: step((*index, self.literal(rounds)), totals, rest)
+        )
         while len(totals) > count:
             totals = totals[2 * count :] + joined(*totals[: 2 * count])
         return totals

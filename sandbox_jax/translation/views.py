@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,7 @@ def _constant(node: Node) -> list[Tensor]:
         return node.result(lambda _: code.literal(value if node.kind.kind == "f" else _wrapped(value), node.kind))
     if len(given) > MOST_KEPT:
         raise UntranslatableError(f"has a loop whose function reads an array of {len(given):,} entries as a constant")
-    entries = np.array(given) if node.kind.kind == "f" else map(_wrapped, ir.DenseIntElementsAttr(given))
+    entries = np.array(given) if node.kind.kind == "f" else map(_wrapped, node.integers("value"))
     values = [code.literal(each, node.kind) for each in np.ravel(list(entries))]
     array = code.array(node.kind, len(values), values)
 
@@ -170,11 +169,19 @@ def looked_up(node: Node, numbers: Callable[[str], list[int]], index: Index, par
 def _gather(node: Node) -> list[Tensor]:
     code, operand, lengths = node.code, node.operands[0], node.numbers("slice_sizes")
     numbers = functools.cache(functools.partial(node.numbers, "dimension_numbers"))
-    parts = "offset_dims", "collapsed_slice_dims", "start_index_map", "operand_batching_dims", "start_indices_batching_dims"
+    parts = (
+        "offset_dims",
+        "collapsed_slice_dims",
+        "start_index_map",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+    )
 
     def rule(index: Index) -> Scalar:
         axes = zip(looked_up(node, numbers, index, parts), operand.shape, lengths, strict=True)
-        return operand[[code.plus(code.clamped(start, size - length), offset) for (start, offset), size, length in axes]]
+        return operand[
+            [code.plus(code.clamped(start, size - length), offset) for (start, offset), size, length in axes]
+        ]
 
     return node.result(rule)
 

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import nvidia
 import pytest
+import simulators
+from generated_simulators import OPERATIONS, generated
 from jax.experimental import topologies
 from programs import MEMORY_CASES, bytes_per_path, first_group, lowered
 
@@ -16,6 +18,8 @@ from sandbox_jax.core.compiling import compiled_for_card
 from sandbox_jax.core.devices import Card
 from sandbox_jax.sampling import backends
 from sandbox_jax.sampling.native import build, cuda
+from sandbox_jax.sampling.native.headers import headers_of
+from sandbox_jax.sampling.native.stages import stages_of
 
 H100, GRID = Card("NVIDIA H100", 90, 132, 232_448), sj.games.congestion_grid()
 
@@ -37,8 +41,31 @@ def only_wheels(monkeypatch):
 
 
 def backend_for(game):
-    is_tabular = isinstance(game, sj.TabularGame)
-    return backends.Backend(cuda.built(backends.sizes_of(game), H100)) if is_tabular else backends.SCAN
+    written = headers_of(stages_of(game), False) if isinstance(game, sj.SimulatedGame) else ()
+    return backends.Backend(cuda.built(backends.sizes_of(game), H100, written))
+
+
+def assembled(kernel, capability, folder):
+    """What NVIDIA's assembler says of a kernel."""
+    (ptxas,) = (path for place in nvidia.__path__ for path in Path(place).glob("*/bin/ptxas"))
+    (folder / "kernel.ptx").write_text(kernel.code)
+    done = subprocess.run([ptxas, "-v", f"-arch=sm_{capability}", "kernel.ptx"], cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("float64", [False, True])
+def test_every_operation_of_a_simulator_builds(float64, tmp_path):
+    with jax.enable_x64(float64):
+        game = generated(0, list(OPERATIONS)[float64::2], form=("listed", "met")[float64], width=3)
+        assert b"rollout" in assembled(backend_for(game).kernel, 90, tmp_path)
+
+
+def test_a_simulators_episodes_stay_on_the_card_and_its_steps_in_registers(device, tmp_path):
+    found, text = thunks(game := simulators.grid(), sj.Sandbox(), device, tmp_path)
+    assert [kind for indent, kind in found if not indent] == ["CommandBuffer"]
+    assert re.findall(r'custom_call_target="(.*?)"', text) == [cuda.LAUNCH]
+    assert b" 0 bytes stack frame, 0 bytes spill stores" in assembled(backend_for(game).kernel, 90, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -48,11 +75,7 @@ def backend_for(game):
 def test_the_kernel_builds_from_the_wheels_and_keeps_to_registers(sizes, capability, tmp_path):
     kernel = cuda.built(build.Sizes(*sizes), H100)
     assert re.search(r"\.version \d+\.0\n", kernel.code)
-    (ptxas,) = (path for folder in nvidia.__path__ for path in Path(folder).glob("*/bin/ptxas"))
-    (tmp_path / "kernel.ptx").write_text(kernel.code)
-    done = subprocess.run([ptxas, "-v", f"-arch=sm_{capability}", "kernel.ptx"], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    assert b" 0 bytes stack frame, 0 bytes spill stores" in done.stderr
+    assert b" 0 bytes stack frame, 0 bytes spill stores" in assembled(kernel, capability, tmp_path)
     assert cuda.BLOCKS_AT_ONCE * (kernel.shared_bytes + 1024) <= 228 * 1024
     loaded = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "libnvrtc.so" in line}
     assert loaded and all("site-packages" in path for path in loaded)

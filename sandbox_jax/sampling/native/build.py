@@ -80,7 +80,8 @@ def cpu_toolchain(*, for_simulator: bool = False) -> Toolchain:
     flags = ("-std=c++17", "-O3", _THIS_CPU, "-fno-tree-slp-vectorize", "-fPIC")
     if not for_simulator:
         return Toolchain((*compiler, *flags), SOURCES / "cpu.cc", macros)
-    # Products and sums are never fused, so that a path is rounded alike in a vector and alone. The rest change no result.
+    # Products and sums are never fused, so that a path is rounded alike in a vector and alone.
+    # The other flags allow vector instructions, and change no result.
     exact = ("-ffp-contract=off", "-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno")
     return Toolchain((*compiler, *flags, *exact), SOURCES / "simulator_cpu.cc", macros)
 

@@ -35,7 +35,9 @@ class CardKernel:
     def __call__(self, read: list[Array], changed: list[Array]) -> list[Array]:
         """From arrays over lanes to the `changed` ones after the steps."""
         count, arrays = len(changed[0]), read + changed
-        extents = np.array([(len(each), each.size // len(each) * each.dtype.itemsize // 4) for each in arrays], np.uint32)
+        extents = np.array(
+            [(len(each), each.size // len(each) * each.dtype.itemsize // 4) for each in arrays], np.uint32
+        )
         # An empty array has no address.
         operands = [array if array.size else jnp.zeros(1, array.dtype) for array in arrays]
         outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in operands[len(read) :]]
@@ -59,7 +61,10 @@ def built(sizes: Sizes, card: Card, written: Headers = ()) -> CardKernel:
     It takes about a second, so only the driver keeps what it makes of the code.
     """
     room = max(card.shared_bytes // BLOCKS_AT_ONCE - 1024, LEAST_SHARED_BYTES)
-    source, definitions = "simulator_cuda.cu" if written else "cuda.cu", [*sizes.definitions(), f"-DSHARED_BYTES={room}"]
+    source, definitions = (
+        "simulator_cuda.cu" if written else "cuda.cu",
+        [*sizes.definitions(), f"-DSHARED_BYTES={room}"],
+    )
     code = _compiled(source, definitions, written, min(card.capability, _CAPABILITY))
     # A driver refuses PTX of a later minor version than its own, and pip installs the latest NVRTC. All that
     # it uses of those versions is one hint.
@@ -83,7 +88,9 @@ def _compiled(source: str, definitions: list[str], written: Headers, capability:
         from cuda.bindings import nvrtc
 
         names, texts = ([header[part].encode() for header in written] for part in (0, 1))
-        program = nvrtc.nvrtcCreateProgram((SOURCES / source).read_bytes(), source.encode(), len(names), texts, names)[1]
+        program = nvrtc.nvrtcCreateProgram((SOURCES / source).read_bytes(), source.encode(), len(names), texts, names)[
+            1
+        ]
     except (ImportError, RuntimeError) as error:
         raise BuildError(
             f"NVRTC cannot be loaded ({first_error(str(error))}); install sandbox_jax with its cuda or cuda12 extra"

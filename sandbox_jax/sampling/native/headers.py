@@ -40,7 +40,9 @@ def headers_of(stages: Stages, for_cpu: bool) -> Headers:
     if not for_cpu or stages.pairs * sum(each.size for each in prepared) > _MOST_REMEMBERED:
         prepared = []
     tables = _placed("t", stages.blanks(stages.steady), "model.NAME.at({0}, lane)", "model.NAME.shared_at({0}, lane)")
-    clock = _placed(["keys", "episodes", "steps"], [blank((2,), word), *[blank((), word)] * 2], "clocks.NAME[{0}][lane]")
+    clock = _placed(
+        ["keys", "episodes", "steps"], [blank((2,), word), *[blank((), word)] * 2], "clocks.NAME[{0}][lane]"
+    )
     agent = _placed(["states", "actions"], [blank((), INDEX)] * 2, "agents.NAME[lane]")
     moved = _placed(["next_states", "rewards"], [blank((), INDEX), as_float(0)], "agents.NAME[lane]")
     drawn = _placed(["action_draws"], [blank((), INDEX)], _DRAWN) + _placed("n", noise, _DRAWN)
@@ -55,7 +57,10 @@ def headers_of(stages: Stages, for_cpu: bool) -> Headers:
     lines, room = [*lines, f"constexpr bool kHasMemo = {int(bool(memo))};"], 0
     for name, (function, inputs, results, widths) in parts.items():
         arrays: Any = [array for array, _ in results]
-        code, parameters = translated(function, inputs, arrays), ", ".join(_PARAMETERS[name]).replace("&", "& __restrict__")
+        code, parameters = (
+            translated(function, inputs, arrays),
+            ", ".join(_PARAMETERS[name]).replace("&", "& __restrict__"),
+        )
         for vectors in widths:
             body = printed(code, arrays, vectors)
             start = f"WIDE void {name}({parameters})" if vectors else f"ALONE void {name}({parameters}, int lane)"
@@ -70,13 +75,15 @@ def headers_of(stages: Stages, for_cpu: bool) -> Headers:
 _DRAWN, _REMEMBERED = "noise.NAME[{0}][lane]", "memo.NAME[agents.rows[lane] * SIZE + {0}]"
 
 
-def _placed(names: str | Iterable[str], blanks: list[Any], *accesses: str, is_scattered: bool = False) -> Placed:
+def _placed(
+    names: str | Iterable[str], blanks: list[Any], access: str, shared_access: str = "", *, is_scattered: bool = False
+) -> Placed:
     """Arrays of the kernel's, with their shapes. They have the given names, or one letter and their places."""
     names = [f"{names}{place}" for place in range(len(blanks))] if isinstance(names, str) else names
     placed = []
     for name, blank in zip(names, blanks, strict=True):
-        own: Any = [each.replace("NAME", name).replace("SIZE", str(blank.size)) for each in accesses]
-        placed.append((Array(name, blank.dtype, blank.size, *own, is_scattered=is_scattered), blank.shape))
+        own, shared = (each.replace("NAME", name).replace("SIZE", str(blank.size)) for each in (access, shared_access))
+        placed.append((Array(name, blank.dtype, blank.size, own, shared, is_scattered), blank.shape))
     return placed
 
 

@@ -45,7 +45,7 @@ def require_right_for_simulators(float64: bool, card: Card, folder: Path) -> Non
     """One simulator stands for all, since a user's own may have only traced numbers to try it with."""
     with jax.core.eval_context():
         game = _some_simulator()
-        sizes = Sizes(*game.allowed.shape, game.met_slots, False, float64, spare_slots(game.met_slots))
+        sizes = Sizes(game.num_states, game.num_actions, game.met_slots, False, float64, spare_slots(game.met_slots))
         kernel = cuda.built(sizes, card, headers_of(stages_of(game), False))
     _require_right(kernel, partial(_simulates_alike, kernel, game), card, folder)
 
@@ -79,7 +79,9 @@ def _agrees(kernel: Kernel, sizes: Sizes) -> bool:
         one = jax.tree.map(lambda table: table[0], shared)
         return jax.vmap(walk)(own, shared), jax.vmap(walk, (0, None))(own, one)
 
-    return _are_alike(partial(both_ways, partial(_by_kernel, kernel)), partial(both_ways, _by_scan), *_random_tables(sizes))
+    return _are_alike(
+        partial(both_ways, partial(_by_kernel, kernel)), partial(both_ways, _by_scan), *_random_tables(sizes)
+    )
 
 
 def _are_alike(on_card: Callable[..., Any], on_host: Callable[..., Any], *arguments: Any) -> bool:
@@ -152,7 +154,10 @@ def _simulates_alike(kernel: Kernel, game: SimulatedGame) -> bool:
         sampler = NativeSimulatedSampler(placed, kernel, "") if kernel else SimulatedSampler(placed)
         shape, zero = sampler.shape, jnp.int32(0)
         block = Block(shape.uniform_policy(), mean_field, _STEPS, 0 * shape.uniform_policy(), PowerLaw(0.5, 0.5))
-        path, start = WalkedPath(key, zero + 1, zero, zero, shape.successors), (shape.empty_tally(), block.q_values, zero)
+        path, start = (
+            WalkedPath(key, zero + 1, zero, zero, shape.successors),
+            (shape.empty_tally(), block.q_values, zero),
+        )
 
         def observe(total: Array, samples: Samples) -> Array:
             return total + (samples.steps * samples.transitions.next_states).sum(dtype=jnp.int32)

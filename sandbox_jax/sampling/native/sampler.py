@@ -70,7 +70,9 @@ class KernelWalker(Sampler):
         def take(path: Path, room: int, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
             span, seed = jnp.stack([path.step, count]), jnp.append(path.key, path.episode.astype(jnp.uint32))
             q_values = seen.q_values if law else as_float(jnp.zeros(0))
-            path, trail, tally, q_values = run(path, [span.astype(jnp.int32), seed, constants], seen.tally, q_values, room)
+            path, trail, tally, q_values = run(
+                path, [span.astype(jnp.int32), seed, constants], seen.tally, q_values, room
+            )
             return path, trail, Evidence(tally, q_values if law else seen.q_values, seen.notes)
 
         def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:

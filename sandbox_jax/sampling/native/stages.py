@@ -87,7 +87,9 @@ class Stages:
 
     def prepare(self, *arrays: Array) -> list[Array]:
         """From the state, the action and the tables."""
-        return list(map(_packed, self._graph.run(self._given(self._graph.inputs[2] + self.steady, arrays), self.prepared)))
+        return list(
+            map(_packed, self._graph.run(self._given(self._graph.inputs[2] + self.steady, arrays), self.prepared))
+        )
 
     def move(self, *arrays: Array) -> list[Array]:
         """From those, the noise, and optionally what `prepare` gives; to the next state and the reward."""

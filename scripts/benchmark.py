@@ -1,6 +1,7 @@
 """Measure speed, compile time and memory. Needs Linux, to pin processes to cores, and the dev extra.
 
     python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [runs] [agents] [solving] [startup]
+                                [simulators] [breadth]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
 from one run only.
@@ -24,6 +25,7 @@ from typing import Any, NamedTuple
 import benchmark_rivals as rivals
 import jax
 import numpy as np
+from benchmark_breadth import breadth, simulators
 
 import sandbox_jax as sj
 
@@ -288,13 +290,16 @@ def startup(rounds: int, others: Sequence[Path] = ()) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, memory, size, saving, paths, runs, agents, solving, startup)}
+    every = (speed, memory, size, saving, paths, runs, agents, solving, startup, simulators, breadth)
+    parts: dict[str, Any] = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed turns for each contestant")
-    parser.add_argument("--beside", type=Path, action="append", default=[], help="another checkout to time startup in")
+    parser.add_argument(
+        "--beside", type=Path, action="append", default=[], help="another checkout, for startup and simulators"
+    )
     arguments = parser.parse_args()
-    parts["startup"] = functools.partial(startup, others=arguments.beside)
+    parts |= {part.__name__: functools.partial(part, others=arguments.beside) for part in (startup, simulators)}
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     # The comparison is between cores, also on a machine with a GPU.

@@ -15,7 +15,7 @@ class Pool:
     def __init__(self, seed, key, state, action, mean_field, params):
         self.rng, self._key, self.n = np.random.default_rng(seed), key, len(params["row"])
         self.table = params["table"]
-        self.integers = [state, action, state - 3 * action, random.randint(self.key(), (), -40, 90)]
+        self.integers = [state, action, state - 3 * action, random.randint(self.key(), (), -40, 90, jnp.int32)]
         self.reals = [mean_field[state], params["level"], random.uniform(self.key()), 0.3 * action - 0.1 * state]
         self.rows = [params["row"], self.table[state % 5], random.normal(self.key(), (self.n,))]
         self.rows += [jnp.resize(mean_field, self.n) * (1 + action)]

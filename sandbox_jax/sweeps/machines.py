@@ -11,7 +11,7 @@ from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.sampling.native import cuda
 from sandbox_jax.sweeps.batches import Group
 
-# A core is busy with this many paths; a simulator's step costs more to launch, and is spread over more.
+# A core is busy with this many paths; a simulator's step in the scan costs more to launch, and is spread over more.
 _PATHS_PER_CORE, _SIMULATED_PATHS_PER_CORE = 8, 32
 # Python's work on a batch takes as long as a million steps. So where runs are many and short, a core takes enough for
 # about this many, as long as they stay in its cache. Fewer runs keep one size, and so one compiled program.

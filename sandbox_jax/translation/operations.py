@@ -11,7 +11,7 @@ from jax.extend.mlir.dialects import stablehlo
 
 from sandbox_jax.translation import arithmetic, loops, views
 from sandbox_jax.translation.code import FLAG, Array, Scalar, UntranslatableError
-from sandbox_jax.translation.nodes import Node
+from sandbox_jax.translation.nodes import Node, kind_of
 from sandbox_jax.translation.tensors import Tensor, TensorCode
 
 _RULES = views.RULES | loops.RULES
@@ -22,8 +22,8 @@ def translated(
 ) -> TensorCode:
     """The code of a function of arrays, which reads `inputs`, each with its shape, and writes `results`."""
     shapes = [jax.ShapeDtypeStruct(shape, array.kind) for array, shape in inputs]
-    # For this platform JAX writes the random generator out, and calls on none of the CPU's own libraries.
-    lowered = jax.jit(function, keep_unused=True).trace(*shapes).lower(lowering_platforms=("cuda",))
+    # For a platform that it does not know, JAX writes the random generator out, and calls on no library.
+    lowered = jax.jit(function, keep_unused=True).trace(*shapes).lower(lowering_platforms=("sandbox_jax",))
     module: Any = lowered.compiler_ir("stablehlo")
     _register_passes()
     passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))", module.context).run(
@@ -90,6 +90,8 @@ class _Reader:
 
     def _results(self, node: Node) -> list[Tensor]:
         code, name = self._code, node.operation.name.removeprefix("stablehlo.")
+        for result in node.operation.results:
+            kind_of(result)
         if name in ("func.call", "composite"):
             callee = node.operation.attributes["callee" if name == "func.call" else "decomposition"]
             return self.call(ir.FlatSymbolRefAttr(callee).value, node.operands, node.is_wanted)

@@ -82,13 +82,13 @@ INLINE void run_block(const Batch& batch, Stage& stage, uint32_t block, uint32_t
           if (!kStagesCounts || !++stage.count(lane, move)) atomicAdd(counts + move, kStagesCounts ? 256u : 1u);
           state = next_state;
         });
-        if (batch.trail.data)
-          over_steps(chunk, lane, steps - done, [&](uint32_t i, uint32_t move, uint32_t) { batch.trail[path][done + i] = move; });
       } else if (batch.q_values) {
         over_steps(chunk, lane, steps - done, [&](uint32_t i, uint32_t move, uint32_t next_state) {
           far.learn(move / SLOTS, next_state, capped(uncapped_step_size(constants, first + done + i)), constants.discount);
         });
       }
+      for (uint32_t i = 0; role == kLearner && batch.trail.data && i < kChunk && done + i < steps; ++i)
+        batch.trail[path][done + i] = chunk[i][lane].first;
     }
     __syncthreads();
   }

@@ -69,8 +69,9 @@ def built(sizes: Sizes, card: Card, written: Headers = ()) -> CardKernel:
     # A driver refuses PTX of a later minor version than its own, and pip installs the latest NVRTC. All that
     # it uses of those versions is one hint.
     code = re.sub(r"(?m)^(\.version \d+)\.\d+", r"\1.0", re.sub(r'\.pragma "used_bytes_mask.*', "", code))
+    # PTX leaves out a value of 0.
     block = {name: int(value) for name, value in re.findall(r"\bblock_(\w+) = (\d+);", code)}
-    return CardKernel(code, block["lanes"], block["threads"], block["bytes"])
+    return CardKernel(code, block["lanes"], block["threads"], block.get("bytes", 0))
 
 
 def driver_version() -> str:

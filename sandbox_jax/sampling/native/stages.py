@@ -57,12 +57,14 @@ class Stages:
             return next_state.astype(jnp.int32), reward
 
         graph = Graph(step, (blank, blank.initial_distribution), some_key(), (np.int32(0), np.int32(0)))
-        if graph.has_effects:
-            raise UntranslatableError("prints, or calls Python")
         self._graph, self.pairs = graph, blank.allowed.size
         of_numbers, of_key, of_agent = map(graph.reached, graph.inputs)
-        large = {each for each in of_key | of_agent if graph.types[each].size > _MOST_HANDED_ON}
-        steady = graph.border(of_key | of_agent, graph.outputs)
+        changing = of_key | of_agent
+        names = (each.equation.primitive.name for each in graph.operations if changing.intersection(each.inputs))
+        if graph.has_effects or any("callback" in name for name in names):
+            raise UntranslatableError("prints, or calls Python")
+        large = {each for each in changing if graph.types[each].size > _MOST_HANDED_ON}
+        steady = graph.border(changing, graph.outputs)
         written = [each for each in steady if each not in of_numbers and graph.types[each].size <= _MOST_WRITTEN]
         self._written = dict(zip(written, jax.jit(lambda: graph.run({}, written))(), strict=True))
         self.steady = [each for each in steady if each not in written]

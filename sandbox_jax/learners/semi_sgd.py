@@ -51,6 +51,10 @@ class SemiSGD(Stepwise):
         q_values = loops.sarsa(samples.taken, notes.q_values, pairs, rewards, sizes, shape.discount)
         return Estimates(notes.mean_field, q_values, pairs[samples.taken], rewards[samples.taken])
 
+    def _kept(self, sizes: Array, samples: Samples) -> Array:
+        left = samples.taken - jnp.arange(len(sizes))
+        return jnp.where(left > 0, jnp.exp(left * jnp.log1p(-self.mean_field_step)), 1)
+
     def _shown(self, state: StepwiseState, clock: Clock) -> Array:
         return state.estimates.mean_field
 

@@ -54,6 +54,10 @@ class Stepwise(BlockLearner):
     def _mean_field_schedule(self) -> optax.Schedule:
         """β, by the steps already taken in the episode."""
 
+    def _kept(self, sizes: Array, samples: Samples) -> Array:
+        """[C], the share of μ that each step and those after it leave, given their β [C]."""
+        return lax.cumprod(1 - sizes, reverse=True)
+
     def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> StepwiseState:
         # They act on Q at once, so a start that a constant in the rewards could move would decide what they try.
         q_values, uniform = jnp.where(shape.allowed, value_range[1], -jnp.inf), shape.uniform_mean_field()
@@ -66,7 +70,7 @@ class Stepwise(BlockLearner):
 
     def observe(self, shape: Shape, notes: Estimates, samples: Samples) -> Estimates:
         sizes = jnp.where(samples.real(), self._mean_field_schedule()(samples.steps - 1), 0)
-        kept, arrivals = lax.cumprod(1 - sizes, reverse=True), samples.transitions.next_states
+        kept, arrivals = self._kept(sizes, samples), samples.transitions.next_states
         mean_field = added_by_group(kept[0] * notes.mean_field, arrivals[:-1], sizes[:-1] * kept[1:])
         return notes._replace(mean_field=normalised(mean_field))
 

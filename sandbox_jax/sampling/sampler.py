@@ -12,7 +12,10 @@ from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.games.base import Game
 from sandbox_jax.sampling import inversion, loops, noise
 from sandbox_jax.sampling.lanes import index
-from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path, Samples, Transitions
+from sandbox_jax.sampling.paths import CHUNK, Block, Evidence, Observer, Path, Samples, Transitions
+
+# Counting a step takes as long as summing this many counts.
+_MOVES_SUMMED_IN_A_STEP = 16
 
 
 class Trail(NamedTuple):
@@ -88,6 +91,15 @@ class Sampler(abc.ABC):
         state = move % self.shape.num_states if self.shape.successors is None else self._arrivals[move]
         return state.astype(jnp.int32)
 
+    def _follows_visits(self, observe: Observer | None, chunk: int) -> bool:
+        """Whether blocks are so short that counting their pairs is less work than summing all the moves again."""
+        moves = self.shape.allowed.size * self.shape.num_slots
+        return observe is not None and chunk < min(CHUNK, moves // _MOVES_SUMMED_IN_A_STEP)
+
+    def _visits(self, tally: Tally, observe: Observer | None, chunk: int) -> Array:
+        """[S, A], after a walk."""
+        return tally.visits if self._follows_visits(observe, chunk) else tally.moves.sum(-1, dtype=jnp.int32)
+
     def _in_chunks(
         self, draw: Draw, path: Path, stop: Array, block: Block, seen: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
@@ -100,6 +112,9 @@ class Sampler(abc.ABC):
                 sizes, discount = jnp.broadcast_to(as_float(block.q_step(steps)), steps.shape), self.shape.discount
                 arrivals = self._arrivals if trail.next_states is None else trail.next_states[:, None]
                 q_values = loops.q_learn(count, q_values, trail.moves, arrivals, trail.rewards, sizes, discount)
+            if self._follows_visits(observe, chunk):
+                pairs = trail.moves // self.shape.num_slots if trail.next_states is None else trail.moves
+                tally = tally._replace(visits=loops.count_moves(count, tally.visits, pairs))
             if observe is not None:
                 notes = observe(notes, self._samples(count, steps, trail))
             return path._replace(step=path.step + count), Evidence(tally, q_values, notes)

@@ -23,7 +23,7 @@ class SimulatedSampler(Sampler):
     ) -> tuple[Path, Evidence]:
         block = block._replace(policy=inversion.thresholds(block.policy))
         path, evidence = self._count(path, stop, block, evidence, observe, chunk)
-        tally = evidence.tally._replace(visits=evidence.tally.moves.sum(-1, dtype=jnp.int32))
+        tally = evidence.tally._replace(visits=self._visits(evidence.tally, observe, chunk))
         return path, evidence._replace(tally=tally)
 
     def step(self, key: Array, time: Array, states: Array, actions: Array, mean_field: Array) -> Outcome:
@@ -52,7 +52,7 @@ class SimulatedSampler(Sampler):
     def _count(
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
-        """`walk` on a policy given as thresholds. It leaves the tally's visits alone."""
+        """`walk` on a policy given as thresholds."""
         shape = self.shape
 
         def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:

@@ -33,7 +33,7 @@ class TabularSampler(Sampler):
         tables, before = self._tables(block.mean_field), evidence.tally
         block = block._replace(policy=inversion.thresholds(block.policy))
         path, evidence = self._count(tables, path, stop, block, evidence, observe, chunk)
-        visits = evidence.tally.moves.sum(-1, dtype=jnp.int32)
+        visits = self._visits(evidence.tally, observe, chunk)
         earned = jnp.where(visits > before.visits, as_float(visits - before.visits) * tables.rewards, 0)
         return path, evidence._replace(tally=Tally(evidence.tally.moves, visits, before.reward_sums + earned))
 
@@ -64,7 +64,7 @@ class TabularSampler(Sampler):
         observe: Observer | None,
         chunk: int,
     ) -> tuple[Path, Evidence]:
-        """`walk` on a policy given as thresholds. Of the tally, it updates only the moves."""
+        """`walk` on a policy given as thresholds. It leaves the sums of rewards alone."""
 
         def draw(path: Path, steps: Array, count: Array, seen: Evidence) -> tuple[Path, Trail, Evidence]:
             draws = loops.paired(*noise.draws(path.key, path.episode, steps))

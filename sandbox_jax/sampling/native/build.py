@@ -67,9 +67,12 @@ class CpuKernel:
 
     def __call__(self, read: list[Array], changed: list[Array]) -> list[Array]:
         """From arrays over lanes to the `changed` ones after the steps."""
-        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in changed]
+        # XLA would copy a lone path's tables to give them an axis of lanes. The first array tells the kernel of that.
+        given = [changed[0], *(array[0] if len(array) == 1 else array for array in changed[1:])]
+        outputs = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in given]
         in_place = {len(read) + place: place for place, output in enumerate(outputs) if output.size}
-        return list(jax.ffi.ffi_call(self.target, outputs, input_output_aliases=in_place)(*read, *changed))
+        results = jax.ffi.ffi_call(self.target, outputs, input_output_aliases=in_place)(*read, *given)
+        return [after.reshape(before.shape) for before, after in zip(changed, results, strict=True)]
 
 
 def cpu_toolchain(*, for_simulator: bool = False) -> Toolchain:

@@ -32,7 +32,8 @@ extern "C" XLA_FFI_Error* Rollout(XLA_FFI_CallFrame* frame) {
     const auto* given = static_cast<XLA_FFI_Buffer*>(i < inputs ? frame->args.args[i] : frame->rets.rets[i - inputs]);
     const size_t width = width_of(given->dtype);
     if (!width) return failure(frame, "The kernel got an array of a type that it does not take.");
-    buffers[i] = {given->data, given->rank ? size_t(given->dims[0]) : 0, width};
+    // All the results have as many lanes as the first.
+    buffers[i] = {given->data, i > inputs ? buffers[inputs].lanes : given->rank ? size_t(given->dims[0]) : 0, width};
     for (int64_t axis = 0; axis < given->rank; ++axis) buffers[i].bytes *= size_t(given->dims[axis]);
   }
 

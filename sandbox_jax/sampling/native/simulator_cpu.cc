@@ -6,6 +6,8 @@ constexpr int kWidth = 8, kDrawn = 4 * kWidth;
 #define SIDE_BY_SIDE _Pragma("omp simd") LANES(kWidth)
 #define WIDE static __attribute__((noinline))
 #define LARGE static thread_local
+#include <memory>
+
 #include "simulation.h"
 #include "step_sizes.h"
 
@@ -178,7 +180,9 @@ bool step_crowds(const Buffer* buffers, Bench& bench) {
 }  // namespace
 
 const char* run(const Buffer* buffers, size_t count) {
-  static thread_local Bench bench;
+  // On the heap, since each use of a thread's own variable would cost a call.
+  static thread_local const std::unique_ptr<Bench> own(new Bench);
+  Bench& bench = *own;
   const bool fits = count == kWalkBuffers ? walk_paths(buffers, bench) : count == kCrowdBuffers && step_crowds(buffers, bench);
   return fits ? nullptr : "The simulator's kernel got arrays of other sizes than it was built for.";
 }

@@ -88,8 +88,8 @@ def test_the_kernels_own_exp_and_log_are_within_two_roundings():
     backend, pairs = choose_backend("native", game), np.indices(game.allowed.shape, np.int32).reshape(2, -1)
 
     def steps(on):
-        sampler = sampler_of(game.replace(on=on), backend)
-        return sampler._unchecked_steps(jnp.zeros(2, jnp.uint32), jnp.int32(1), *pairs, jnp.ones(3))[0]
+        sampler = sampler_of(game.replace(on=on), backends.Backend(backend.kernel))
+        return sampler._unchecked_steps(None, jnp.zeros(2, jnp.uint32), jnp.int32(1), *pairs, jnp.ones(3))[0]
 
     with np.errstate(all="ignore"):
         right = np.concatenate([each(numbers.astype(float)) for each in (np.exp, np.log, np.log1p)]).astype("f4")

@@ -60,7 +60,10 @@ class SimulatedGame(Game):
         return matches.argmax().astype(jnp.int32), matches.any()
 
     def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
-        next_states, rewards, *_ = _trials(self, mean_field, _SKETCH_STEPS * trials, trials)
+        return self.sketch_of(*_trials(self, mean_field, _SKETCH_STEPS * trials, trials)[:2])
+
+    def sketch_of(self, next_states: Array, rewards: Array) -> tuple[Kernel, Array]:
+        """The `sketch` from trial steps [S, A, trials]."""
         arrivals = jnp.clip(next_states.astype(jnp.int32), 0, self.num_states - 1)
         kernel = Kernel(jnp.full_like(rewards, 1 / rewards.shape[-1]), arrivals)
         return kernel, jnp.where(self.allowed, rewards.mean(-1), -jnp.inf)
@@ -127,16 +130,21 @@ def _trials_at(game: SimulatedGame, mean_field: Array, pairs: Array, count: int)
         allowed, listed = game.allowed[state, action], game.slot(successors, state, action, next_state)[1]
         return next_state, reward, allowed & ~listed, allowed & ~jnp.isfinite(reward)
 
-    pieces = -(-size // steps_at_once(game))
-    places = jnp.minimum(jnp.arange(pieces * -(-size // pieces)).reshape(pieces, -1), size - 1)
-    given = jax.random.split(some_key(), size)[places], *divmod(pairs[places // count], game.num_actions)
-    outcomes = jax.lax.map(lambda piece: jax.vmap(trial)(*piece), given)
-    return tuple(outcome.ravel()[:size].reshape(len(pairs), count) for outcome in outcomes)
+    given = jax.random.split(some_key(), size), *divmod(pairs.repeat(count), game.num_actions)
+    return tuple(outcome.reshape(len(pairs), count) for outcome in in_pieces(game, trial, *given))
 
 
 def steps_at_once(game: SimulatedGame) -> int:
     """How many steps XLA may take together, given that one step may itself build a row of S probabilities."""
     return max(_ROW_ENTRIES // game.num_states, 1)
+
+
+def in_pieces(game: SimulatedGame, step: Callable[..., Any], *arrays: Array) -> Any:
+    """`vmap` of a function that calls the simulator over arrays [N]. The pieces are of one size, and compiled once."""
+    pieces = -(-(size := len(arrays[0])) // steps_at_once(game))
+    places = jnp.minimum(jnp.arange(pieces * -(-size // pieces)).reshape(pieces, -1), size - 1)
+    outcomes = jax.lax.map(lambda piece: jax.vmap(step)(*piece), [array[places] for array in arrays])
+    return jax.tree.map(lambda outcome: outcome.ravel()[:size], outcomes)
 
 
 @jax.jit

@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from sandbox_jax.core import devices, memory, validation
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
-from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.learners import BlockLearner, Learner
 from sandbox_jax.run import history, window
@@ -273,11 +272,12 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
 def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     """The run that a state amounts to. Of the state it keeps only the history and the count of episodes."""
     game, learner = in_working_precision((game, learner))
-    shape = Shape.of(game).with_met(state.met)
+    sampler = sampler_of(game, state.backend)
+    shape = sampler.shape.with_met(state.met)
     means = state.window.means()
     q_values = jnp.where(shape.allowed, means.q_values, -jnp.inf)
     finished = (state.episodes_done >= learner.episodes) | learner.finished(state.learner)
-    verdict = judge(game, shape, learner, state.window, finished)
+    verdict = judge(sampler, shape, learner, state.window, finished)
     samples = as_float(state.episodes_done) * learner.episode_length
     kept = jax.tree.map(lambda _: None, state)._replace(history=state.history, episodes_done=state.episodes_done)
     return Run(

@@ -17,12 +17,12 @@ from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised, r
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
-from sandbox_jax.games.base import Game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners.base import Learner
 from sandbox_jax.run.reasons import MOST_ERROR_BAR, REASONS
 from sandbox_jax.run.window import Window
 from sandbox_jax.sampling.lanes import batch_min
+from sandbox_jax.sampling.sampler import Sampler
 
 # The limits were set on random games with known equilibria; docs/method.md gives how well they separate.
 MOST_GAP = 0.04
@@ -88,7 +88,7 @@ class Verdict(NamedTuple):
         return "\n".join(lines)
 
 
-def judge(game: Game, shape: Shape, learner: Learner, window: Window, finished: Array) -> Verdict:
+def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, finished: Array) -> Verdict:
     means, seen = window.means(), window.sums.tally
     visits = normalised(seen.visits.sum(-1))
     kernel, rewards = shape.estimated_game(seen)
@@ -110,7 +110,7 @@ def judge(game: Game, shape: Shape, learner: Learner, window: Window, finished: 
     unseen = lax.cond(
         batch_min(reached.all()),
         lambda: as_float(0),
-        lambda: _unseen_share(game, means.mean_field, reached, learner.inverse_temperature),
+        lambda: _unseen_share(sampler, means.mean_field, reached, learner.inverse_temperature),
     )
     rounding = learner.inverse_temperature * jnp.finfo(usual.dtype).eps * jnp.abs(usual) / (1 - shape.discount)
 
@@ -157,9 +157,10 @@ def _distance(first: Array, second: Array) -> Array:
     return jnp.abs(first - second).sum(-1)
 
 
-def _unseen_share(game: Game, mean_field: Array, reached: Array, inverse_temperature: Array) -> Array:
+def _unseen_share(sampler: Sampler, mean_field: Array, reached: Array, inverse_temperature: Array) -> Array:
     """The share of p₁ that the best response takes, in the end, to states [S] that are not reached."""
-    kernel, rewards = game.sketch(normalised(jnp.where(reached, mean_field, 0)), TRIALS)
+    game = sampler.game
+    kernel, rewards = sampler.sketch(normalised(jnp.where(reached, mean_field, 0)), TRIALS)
     policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
     if not isinstance(game, TabularGame):
         # A few trial steps show who can join the path, but not where they would then spend their time.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.games.base import Game
 from sandbox_jax.sampling import inversion, loops, noise
@@ -64,6 +64,10 @@ class Sampler(abc.ABC):
     def actions(self, key: Array, time: Array, thresholds: Array, rows: Array) -> Array:
         """[N], each drawn from its row of a policy's thresholds [..., A]."""
         return inversion.pick(thresholds, rows, noise.draws(key, jnp.arange(len(rows)), time)[0])
+
+    def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
+        """`Game.sketch`, as quickly as this sampler can make one."""
+        return self.game.sketch(mean_field, trials)
 
     @abc.abstractmethod
     def walk(

@@ -1,13 +1,17 @@
 """Sampling a game from its simulator."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Tally
-from sandbox_jax.games.simulated import SimulatedGame
+from sandbox_jax.games.simulated import SimulatedGame, in_pieces
 from sandbox_jax.sampling import inversion, lanes, loops, noise
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
 from sandbox_jax.sampling.sampler import Outcome, Sampler, Trail
@@ -27,7 +31,7 @@ class SimulatedSampler(Sampler):
         return path, evidence._replace(tally=tally)
 
     def step(self, key: Array, time: Array, states: Array, actions: Array, mean_field: Array) -> Outcome:
-        outcomes = self._unchecked_steps(key, time, states, actions, mean_field)
+        outcomes = self._unchecked_steps(unchecked_steps, key, time, states, actions, mean_field)
         return jax.vmap(self._checked)(states, actions, *outcomes)
 
     def probe(self, key: Array, time: Array, states: Array, mean_field: Array) -> Tally:
@@ -40,8 +44,17 @@ class SimulatedSampler(Sampler):
     def luck(self, values: Array, state: Array, action: Array, next_state: Array, mean_field: Array) -> Array:
         return as_float(0)
 
-    def _unchecked_steps(self, *arguments: Array) -> tuple[Array, Array]:
-        return unchecked_steps(self.game, *arguments)
+    def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
+        shape = (*self.shape.allowed.shape, self.game.sketch_size(trials) // self.shape.allowed.size)
+        states, actions, _ = jnp.indices(shape, jnp.int32).reshape(3, -1)
+        # No run's step has the time 0.
+        arguments = (jnp.zeros(2, jnp.uint32), jnp.int32(0), states, actions, mean_field)
+        outcomes = self._unchecked_steps(functools.partial(unchecked_steps, is_piecewise=True), *arguments)
+        return self.game.sketch_of(*(each.reshape(shape) for each in outcomes))
+
+    def _unchecked_steps(self, plain: Callable[..., Any], *arguments: Array) -> tuple[Array, Array]:
+        """What a form of `unchecked_steps` gives."""
+        return plain(self.game, *arguments)
 
     def _checked(self, state: Array, action: Array, next_state: Array, reward: Array) -> Outcome:
         """JAX would clamp a stray state silently, so a fault makes the reward NaN."""
@@ -82,9 +95,19 @@ class SimulatedSampler(Sampler):
 
 
 def unchecked_steps(
-    game: SimulatedGame, key: Array, time: Array, states: Array, actions: Array, mean_field: Array
+    game: SimulatedGame,
+    key: Array,
+    time: Array,
+    states: Array,
+    actions: Array,
+    mean_field: Array,
+    *,
+    is_piecewise: bool = False,
 ) -> tuple[Array, Array]:
     """The next states and the rewards [N] of `Sampler.step`, as the simulator gives them."""
     keys = noise.simulator_keys(key, jnp.arange(len(states)), time)
-    next_states, rewards = jax.vmap(game.step, (0, 0, 0, None))(keys, states, actions, mean_field)
+    step = functools.partial(game.step, mean_field=mean_field)
+    next_states, rewards = (functools.partial(in_pieces, game, step) if is_piecewise else jax.vmap(step))(
+        keys, states, actions
+    )
     return next_states.astype(jnp.int32), rewards

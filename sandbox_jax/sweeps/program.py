@@ -79,6 +79,7 @@ class Program:
         is_brief: Whether a run's verdict is so little work that optimising its code would not pay.
         solves_many: Whether there are so many equilibria to find that compiling the solver whole pays.
         samples: For a simulator, the calls that estimate the tables of each setting, for its errors.
+            None for tables.
     """
 
     game: Any
@@ -124,7 +125,8 @@ class Program:
         with ThreadPoolExecutor(2) as pool, self._placed(site):
             if self.with_errors:
                 pool.submit(solve_first)
-            pool.submit(conclude_first, self._blank(batch, numbers, site))
+            # Only a simulator's verdict takes steps, and so must wait for the kernel.
+            pool.submit(conclude_first, (self._started if self.samples else self._blank)(batch, numbers, site))
             _advance(*numbers, self._started(batch, numbers, site), np.int32(0), on_card=bool(site.card))
 
     def calls_host(self, batch: Batch, site: Site) -> bool:
@@ -210,7 +212,7 @@ class Program:
         return Problems(of_game, batch.swept[own], shared[own], temperatures, self.samples)
 
     def _concluded(self, numbers: tuple[Any, ...], states: Any, site: Site) -> Any:
-        states = states._replace(backend=SCAN)
+        states = states if self.samples else states._replace(backend=SCAN)
         return _conclude(*numbers, states, self.with_errors, is_brief=self.is_brief, on_card=bool(site.card))
 
     def _outcome(self, batch: Batch, numbers: tuple[Any, ...], site: Site) -> Rows:

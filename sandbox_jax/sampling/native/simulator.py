@@ -12,7 +12,8 @@ from sandbox_jax.core.operators import as_float
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.sampling import lanes
-from sandbox_jax.sampling.native.sampler import Kernel, KernelWalker, kernel_call
+from sandbox_jax.sampling.native.build import CpuKernel
+from sandbox_jax.sampling.native.sampler import KernelWalker, kernel_call
 from sandbox_jax.sampling.native.stages import stages_of
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
 from sandbox_jax.sampling.sampler import Trail
@@ -38,12 +39,15 @@ class NativeSimulatedSampler(KernelWalker, SimulatedSampler):
 
         return self._walked(run, path, stop, block, evidence, observe, chunk)
 
-    def _unchecked_steps(self, *arguments: Array) -> tuple[Array, Array]:
-        return self._either(_crowd_call(self._kernel), unchecked_steps, self.game, *arguments)
+    def _unchecked_steps(self, plain: Callable[..., Any], *arguments: Array) -> tuple[Array, Array]:
+        # On a GPU, XLA's own code takes all agents at once.
+        if not isinstance(self._kernel, CpuKernel):
+            return plain(self.game, *arguments)
+        return self._either(_crowd_call(self._kernel), plain, self.game, *arguments)
 
 
 @functools.cache
-def _crowd_call(kernel: Kernel) -> Callable[..., Any]:
+def _crowd_call(kernel: CpuKernel) -> Callable[..., Any]:
     """`unchecked_steps` by the CPU's kernel. Its derivatives are JAX's own."""
 
     @jax.custom_jvp

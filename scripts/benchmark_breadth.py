@@ -51,7 +51,7 @@ def simulators(rounds: int, others: Sequence[Path] = ()) -> None:
     print(f"\n{'Sandbox on a simulator, T = 50,000':38}{'first call, s':>14}{'ns a step':>11}{beside}")
     with timer(rounds, others) as timed:
         for name in cases.SIMULATORS:
-            for interface, episodes, paths in (("sweep", 6, 32), ("learn", 30, 1)):
+            for interface, episodes, paths in (("sweep", 12, 32), ("learn", 30, 1)):
                 seconds = timed([name], interface, "sandbox", episodes, 50_000, paths)
                 own, *rest = seconds[:, 1] / (episodes * 50_000 * paths) * 1e9
                 ratios = "".join(f"{each:12,.1f}{each / own:7.1f}" for each in rest)

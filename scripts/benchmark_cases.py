@@ -118,7 +118,6 @@ def called(game: list[Any], interface: str, learner: str, episodes: int, length:
     calls = {
         "learn": lambda: sj.learn(own, chosen, key).mean_field,
         "sweep": lambda: sj.sweep(own, chosen, paths, errors=False)["mean_field"].values,
-        "measured sweep": lambda: sj.sweep(own, chosen, paths)["mean_field"].values,
         "play": lambda: sj.play(own, np.full(own.allowed.shape, 1 / own.num_actions), key, paths, length),
         "solve": lambda: sj.solve(own, 3.0),
     }

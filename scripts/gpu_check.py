@@ -29,6 +29,9 @@ import sandbox_jax as sj
 from sandbox_jax.core.limits import core_count
 from sandbox_jax.sweeps import saving
 
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import simulators
+
 ROOT = Path(__file__).parent.parent
 GAME, PAPER, PLANNER = sj.games.congestion_grid(), sj.Sandbox(), sj.PlanningSandbox()
 # On a GPU the scan launches kernels at every step, so it is timed on a short episode.
@@ -66,6 +69,16 @@ def agreement() -> Generator[Check, None, None]:
         # Rounding may tip a draw in a rare run, which then goes its own way.
         agree = np.mean(np.abs(on_card - on_cpu).sum(-1) < 1e-4)
         yield f"{learner.name}: the card's sweep and the CPU's scan agree in {agree:.0%} of runs", agree > 0.9
+
+
+def simulating(paths: int) -> Generator[Check, None, None]:
+    game, learner = simulators.grid(), PAPER.replace(episodes=20)
+    on_card, again = (sj.sweep(game, learner, paths, backend="native", errors=False) for _ in range(2))
+    with jax.default_device(jax.devices("cpu")[0]):
+        on_cpu = sj.sweep(game, learner, 16, errors=False)
+    agree = np.mean(np.abs(on_card["mean_field"].values[:16] - on_cpu["mean_field"].values).sum(-1) < 1e-3)
+    rate = again.attrs["steps"] / again.attrs["learn_seconds"] / 1e6
+    yield f"a simulator: {rate:,.0f} million steps a second, and {agree:.0%} of runs agree with the CPU's", agree > 0.8
 
 
 def resuming(paths: int) -> Generator[Check, None, None]:
@@ -139,7 +152,8 @@ def main() -> None:
     alarm.start()
     # What matters most comes first.
     counts = [16, 1] if rehearse else [4096, 65_536, 256, 16, 1]
-    for part in (agreement(), speeds(counts, "H100" in device.device_kind), resuming(64 if rehearse else 4096)):
+    many = 64 if rehearse else 4096
+    for part in (agreement(), speeds(counts, "H100" in device.device_kind), simulating(many), resuming(many)):
         try:
             for check in part:
                 checks.append(check)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import simulators
+from jax.scipy.special import betainc
+from programs import ring
 from rich.console import Console
 
 import sandbox_jax as sj
@@ -76,3 +78,32 @@ def test_a_fault_is_no_answer_and_a_trace_is_refused():
     assert not sj.solve(game, 1.0, samples=1000).converged
     with pytest.raises(ValueError, match="cannot sample under jit"):
         jax.jit(lambda: sj.solve(game, 1.0))()
+
+
+@jax.custom_jvp
+def root(x):
+    return jnp.sqrt(jnp.maximum(x, 0))
+
+
+root.defjvps(lambda change, value, _: change / (2 * jnp.maximum(value, 1e-3)))
+
+
+@pytest.mark.parametrize("cost", [root, lambda x: betainc(2 + x, 2.0, 0.5)], ids=["its own derivative", "none"])
+def test_a_reward_whose_derivative_is_odd(cost):
+    def step(key, state, action, mean_field, params):
+        return action, 0.3 * action - cost(mean_field[state] * action - 0.1)
+
+    def rewards(mean_field, _):
+        return 0.3 * np.arange(2.0)[None] - cost(mean_field[:, None] * np.arange(2.0)[None] - 0.1)
+
+    found = sj.solve(sj.simulated_game(step, num_states=2, num_actions=2, discount=0.5), 3.0, samples=2**16)
+    tables = sj.tabular_game(np.tile(np.eye(2), (2, 1, 1)), rewards, discount=0.5)
+    moved = sj.exact.population_step(tables, sj.exact.best_response(tables, found.mean_field, 3.0), found.mean_field)
+    assert found.converged and sj.exact.mean_field_error(moved, found.mean_field) < 1e-3
+
+
+def test_runs_outlive_tables_that_cannot_be_estimated(monkeypatch, caplog):
+    monkeypatch.setattr("sandbox_jax.exact.estimates._BYTES_PER_SAMPLE", 2**50)
+    results = sj.sweep(ring(), sj.Sandbox(episodes=2, episode_length=100))
+    assert results["mean_field"].notnull().all() and results["mean_field_error"].isnull().all()
+    assert "its tables cannot be estimated" in caplog.text

@@ -26,6 +26,11 @@ def ring(size, **options):
     return sj.simulated_game(step, num_states=size, num_actions=2, discount=0.5, params={"reach": 3}, **options)
 
 
+def stop_at_a_checkpoint(saver, program, batch):
+    saver.keep(program, batch)
+    raise KeyboardInterrupt
+
+
 def test_a_row_keeps_its_first_next_states_and_turns_the_rest_through_its_spare_slots():
     row, slots = jnp.full(8, 7), []
     for step, next_state in enumerate([3, 7, 3, 0, 1, 2, 4, 5, 6, 5, 0, 7]):
@@ -99,22 +104,27 @@ def test_ten_thousand_states_run_in_memory_that_follows_the_moves():
 
 @pytest.mark.slow
 def test_a_sweep_goes_on_from_its_checkpoint_with_the_moves_met(tmp_path, monkeypatch):
-    arguments, note = (
-        (ring(20, kept_successors=8), sj.PlanningSandbox(episodes=4, episode_length=200), 2),
-        saving.Saver.note,
-    )
+    arguments, work = (ring(20, kept_successors=8), sj.PlanningSandbox(episodes=4, episode_length=200), 2), Program.work
     whole = sj.sweep(*arguments, errors=False)
-    work = Program.work
     monkeypatch.setattr(Program, "work", lambda self, batch, _, site: work(self, batch, 0, site))
-
-    def stopping(saver, program, batch):
-        note(saver, program, batch)
-        saver.keep(program, batch)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(saving.Saver, "note", stopping)
+    monkeypatch.setattr(saving.Saver, "note", stop_at_a_checkpoint)
     with pytest.raises(KeyboardInterrupt):
         sj.sweep(*arguments, out=tmp_path, errors=False)
     monkeypatch.undo()
     assert list(tmp_path.glob("checkpoints/*"))
     assert sj.sweep(*arguments, out=tmp_path, errors=False).equals(whole)
+
+
+@pytest.mark.slow
+def test_a_folder_that_was_begun_with_all_moves_and_no_errors_goes_on_so(tmp_path):
+    """Its identity names no slots, like those of version 0.4 and before."""
+    learner, work = sj.Sandbox(episodes=3, episode_length=200), Program.work
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sandbox_jax.sweeps.identity._SLOTS", "unknown")
+        patch.setattr(Program, "work", lambda self, batch, _, site: work(self, batch, 0, site))
+        patch.setattr(saving.Saver, "note", stop_at_a_checkpoint)
+        with pytest.raises(KeyboardInterrupt):
+            sj.sweep(ring(210, kept_successors=210), learner, out=tmp_path, errors=False)
+    assert ring(210).met_slots and list(tmp_path.glob("checkpoints/*"))
+    resumed = sj.sweep(ring(210), learner, out=tmp_path)
+    assert resumed.equals(sj.sweep(ring(210, kept_successors=210), learner, errors=False))

@@ -21,6 +21,7 @@ from sandbox_jax.sampling.backends import SCAN, choose_backend, sampler_of
 from sandbox_jax.sampling.native import build
 from sandbox_jax.sampling.native.headers import headers_of
 from sandbox_jax.sampling.native.stages import stages_of
+from sandbox_jax.sampling.simulated import unchecked_steps
 
 pytestmark = needs_compiler
 SHORT, KEY = sj.Sandbox(episodes=2, episode_length=300), jax.random.key(0)
@@ -89,7 +90,7 @@ def test_the_kernels_own_exp_and_log_are_within_two_roundings():
 
     def steps(on):
         sampler = sampler_of(game.replace(on=on), backends.Backend(backend.kernel))
-        return sampler._unchecked_steps(None, jnp.zeros(2, jnp.uint32), jnp.int32(1), *pairs, jnp.ones(3))[0]
+        return sampler._unchecked_steps(unchecked_steps, jnp.zeros(2, jnp.uint32), jnp.int32(1), *pairs, jnp.ones(3))[0]
 
     with np.errstate(all="ignore"):
         right = np.concatenate([each(numbers.astype(float)) for each in (np.exp, np.log, np.log1p)]).astype("f4")
@@ -123,6 +124,21 @@ def test_kernels_of_one_process_keep_their_own_constants():
     for prizes in ([1.0, 2.0], [3.0, 4.0, 5.0]):
         backend = choose_backend("native", built := game(prizes))
         assert set(crowd_steps(built, backend, 20).rewards.tolist()) == set(prizes)
+
+
+@pytest.mark.slow
+@on_cpu
+def test_many_short_arrays_do_not_overflow_the_stack(float64, monkeypatch):
+    # The trial steps would take minutes.
+    monkeypatch.setattr(sj.SimulatedGame, "_check_values", lambda *_: None)
+
+    def step(key, *_):
+        row = jax.random.uniform(key, (256,))
+        for _ in range(100):
+            row = row.cumsum() / 256 + 0.5
+        return 0, row[-1]
+
+    assert_steps_alike(sj.simulated_game(step, num_states=1, num_actions=1, discount=0.5))
 
 
 def on_host(x):

@@ -26,7 +26,9 @@ class Graph:
         has_effects: Whether it does more than return them, such as print.
     """
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, function: Callable[..., Any], *arguments: Any, keeps_derivatives: bool = False) -> None:
+        """With `keeps_derivatives`, a call that has its own rule for them stays one operation."""
+        self._calls = _CALLS - {"custom_jvp_call"} if keeps_derivatives else _CALLS
         closed = jax.make_jaxpr(function)(*arguments)
         self.types: list[Any] = []
         self.operations: list[Operation] = []
@@ -63,8 +65,9 @@ class Graph:
     def run(self, given: Mapping[int, Any], wanted: Iterable[int]) -> list[Any]:
         wanted, values = list(wanted), self._constants | dict(given)
         for equation, inputs, outputs in self.needed(wanted, given):
+            parameters = equation.primitive.get_bind_params(equation.params)
             with equation.ctx.manager:
-                results = equation.primitive.bind(*(values[each] for each in inputs), **equation.params)
+                results = equation.primitive.bind(*(values[each] for each in inputs), **parameters)
             results = results if equation.primitive.multiple_results else [results]
             values |= {number: each for number, each in zip(outputs, results, strict=True) if number not in given}
         return [values[each] for each in wanted]
@@ -85,7 +88,7 @@ class Graph:
 
         for equation in jaxpr.eqns:
             operands, parameters = read(equation.invars), equation.params
-            if equation.primitive.name in _CALLS:
+            if equation.primitive.name in self._calls:
                 results = self._opened(parameters.get("jaxpr", parameters.get("call_jaxpr")), operands)
             else:
                 results = [self._new(each) for each in equation.outvars]

@@ -74,11 +74,24 @@ class SmoothPart:
                 or any(validation.is_key(types[each]) for each in operation.inputs)
             ):
                 return False
-            return all(jnp.issubdtype(types[each].dtype, jnp.floating) for each in operation.outputs)
+            is_real = all(jnp.issubdtype(types[each].dtype, jnp.floating) for each in operation.outputs)
+            return is_real and has_derivative(operation)
 
-        self._graph = graph = Graph(trial_steps, blank, blank.initial_distribution, some_key())
+        def has_derivative(operation: Operation) -> bool:
+            def slope(given: dict[int, Array]) -> Any:
+                moving = {each: given[each] for each in given if each in following and given[each].dtype.kind == "f"}
+                return jax.jvp(lambda moving: graph.run(given | moving, operation.outputs), (moving,), (moving,))
+
+            try:
+                jax.eval_shape(slope, {each: graph.types[each] for each in operation.inputs})
+            except (NotImplementedError, TypeError, ValueError):
+                return False
+            return True
+
+        self._graph = graph = Graph(trial_steps, blank, blank.initial_distribution, some_key(), keeps_derivatives=True)
         (moves, rewards), (_, mean_field, key) = graph.outputs, graph.inputs
-        following, smooth = graph.reached(mean_field), graph.reached(mean_field, is_smooth)
+        following = graph.reached(mean_field)
+        smooth = graph.reached(mean_field, is_smooth)
         self._held = graph.border(smooth, [rewards])
         self.moves_follow = moves in following
         self.needs_slopes = self.moves_follow or bool(following.intersection(self._held))

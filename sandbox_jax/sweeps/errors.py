@@ -19,8 +19,10 @@ from sandbox_jax.core.operators import MOST_MATRIX_STATES, in_working_precision
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.exact.solving import solve_with_tables
+from sandbox_jax.games.base import Game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run.driver import Run
+from sandbox_jax.sampling.backends import say_once
 
 # A converged run this far from the equilibrium that p₁ leads to may have found another.
 _ELSEWHERE = 0.05
@@ -167,9 +169,19 @@ def _solve_in_turn(structure: Any, shared: list[Any], own: tuple[Any, ...], is_w
 
 def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> _Solved:
     if problems.samples:
-        arguments = (problems.game(lane), float(problems.inverse_temperatures[lane]), start)
-        return _Solved(*jax.tree.map(np.asarray, solve_with_tables(*arguments, samples=problems.samples)))
+        return _estimated(problems.game(lane), float(problems.inverse_temperatures[lane]), start, problems.samples)
     return _Solved(_from_tables(problems, lane, start, found))
+
+
+def _estimated(game: Game, inverse_temperature: float, start: Any, samples: int) -> _Solved:
+    try:
+        return _Solved(*jax.tree.map(np.asarray, solve_with_tables(game, inverse_temperature, start, samples=samples)))
+    except ValueError as error:
+        # A path may fit in memory where the tables do not. Its run is worth having without errors.
+        say_once(f"The runs of {game.name} have no errors, as its tables cannot be estimated: {error}")
+    unknown: Any = dict.fromkeys(exact.Equilibrium._fields, np.float64(np.nan)) | {"converged": np.False_}
+    tables = np.full(game.allowed.shape, np.nan)
+    return _Solved(exact.Equilibrium(**unknown | {"mean_field": tables[:, 0], "policy": tables, "q_values": tables}))
 
 
 def _from_tables(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> exact.Equilibrium:
@@ -190,7 +202,9 @@ def _from_tables(problems: Problems, lane: int, start: Any, found: exact.Equilib
     return found
 
 
-_exploitability = jax.jit(exact.exploitability)
+@jax.jit
+def _exploitability(tables: TabularGame | None, policy: Array, mean_field: Array) -> Any:
+    return np.nan if tables is None else exact.exploitability(tables, policy, mean_field)
 
 
 @Jitted

@@ -48,7 +48,7 @@ def unswept(grid: Grid, part: str, settings: Mapping[str, Any]) -> dict[str, Any
     return {name: plain(value) for name, value in settings.items() if name not in grid.swept[part]}
 
 
-def identity_of(grid: Grid, record: Record, with_errors: bool, *, with_slots: bool) -> dict[str, Any]:
+def identity_of(grid: Grid, record: Record, with_errors: bool, *, with_slots: bool = True) -> dict[str, Any]:
     """A sweep's whole config as JSON holds it.
 
     A function is known by a digest of the program that JAX makes of it, which covers the globals and arrays that it

@@ -46,6 +46,8 @@ def computed(code: Code, name: str, kind: np.dtype, *operands: Scalar) -> Scalar
         raise UntranslatableError("views numbers as a type of another width")
     if name == "convert" and kind == operands[0].kind:
         return operands[0]
+    if name in ("maximum", "minimum") and not operands[0].varies:
+        operands = operands[::-1]
     template = f"{_CALLS[name]}({{all}})" if name in _CALLS else _EXPRESSIONS[name]
     template = _ON_FLAGS.get(name, template) if kind == FLAG else template
     template = template.replace("{all}", ", ".join("{}" for _ in operands)).replace("{type}", type_name(kind))

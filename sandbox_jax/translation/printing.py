@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from sandbox_jax.translation.code import Array, Code, Scalar, Scope, Statement, type_name
 
-# Longer arrays are kept off the stack.
-_MOST_STACKED = 256
+# The shortest arrays go on the stack, up to this many bytes for all lanes together, where a vector has eight.
+_STACK_BYTES, _LANES = 2**17, 8
 
 
 class Printed(NamedTuple):
@@ -27,9 +27,10 @@ def printed(code: Code, results: Iterable[Array], vectors: int) -> Printed:
     printer = _Printer(live, vectors)
     body = list(printer.lines(code.root))
     arrays = dict.fromkeys(each.array for each in live if isinstance(each, Statement) and each.array)
-    own = [array for array in arrays if not array.access]
-    text = "\n".join([*map(printer.declared, own), *body])
-    return Printed(text, sum(array.size * max(array.kind.itemsize, 4) for array in own if array.values is None))
+    own = sorted((array for array in arrays if not array.access), key=lambda array: array.size)
+    totals = list(itertools.accumulate(each.size * max(each.kind.itemsize, 4) * (each.values is None) for each in own))
+    are_large = (total * max(vectors * _LANES, 1) > _STACK_BYTES for total in totals)
+    return Printed("\n".join([*map(printer.declared, own, are_large), *body]), max(totals, default=0))
 
 
 def _needed(results: Iterable[Array]) -> dict[Statement | Scope, None]:
@@ -60,11 +61,11 @@ class _Printer:
             for operand in getattr(statement, "operands", ()):
                 self._readers.setdefault(operand, []).append(statement)  # type: ignore[arg-type]
 
-    def declared(self, array: Array) -> str:
+    def declared(self, array: Array, is_large: bool) -> str:
         name = f"{type_name(array.kind)} {array.name}[{array.size}]"
         if array.values is not None:
             return f"static const {name} = {{{', '.join(each.name for each in array.values)}}};"
-        return f"{'LARGE ' * (array.size > _MOST_STACKED)}{name}{f'[{self._width}]' * self._wide};"
+        return f"{'LARGE ' * is_large}{name}{f'[{self._width}]' * self._wide};"
 
     def lines(self, scope: Scope) -> Iterator[str]:
         def is_plain(each: Statement | Scope) -> bool:

@@ -22,12 +22,16 @@ def _constant(node: Node) -> list[Tensor]:
     if len(given) > MOST_KEPT:
         raise UntranslatableError(f"has a loop whose function reads an array of {len(given):,} entries as a constant")
     entries = np.array(given) if node.kind.kind == "f" else map(_wrapped, node.integers("value"))
-    values = [code.literal(each, node.kind) for each in np.ravel(list(entries))]
-    array = code.array(node.kind, len(values), values)
+    numbers = np.ravel(list(entries)).astype(node.kind)
+    # NVRTC has no constant expression for ∞ or NaN, so real numbers are stored as their bits.
+    bits = numbers.view(f"u{numbers.itemsize}") if node.kind.kind == "f" else numbers
+    array = code.array(bits.dtype, len(bits), [code.literal(each, bits.dtype) for each in bits])
 
     def rule(index: Index) -> Scalar:
-        place = code.flat(index, node.shape)
-        return code.load(array, place, code.root) if place.fixed is None else values[place.fixed]
+        if (place := code.flat(index, node.shape)).fixed is not None:
+            return code.literal(numbers[place.fixed], node.kind)
+        entry = code.load(array, place, code.root)
+        return entry if bits is numbers else arithmetic.computed(code, "bitcast_convert", node.kind, entry)
 
     return node.result(rule)
 

@@ -10,7 +10,7 @@
 #define __global__
 #define __device__
 #define __shared__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 static thread_local struct {
   unsigned x;
 } blockIdx, threadIdx;

@@ -1,5 +1,5 @@
-// What a translated simulator computes with. Each helper is defined for all its arguments, gives what XLA gives, and
-// takes no branch: a random one would be mispredicted, and would keep its loop from vector instructions.
+// What a translated simulator computes with. Each helper is defined for all its arguments, and gives what XLA gives.
+// A choice that may be random takes no branch, which would be mispredicted.
 #pragma once
 #include "step.h"
 
@@ -61,16 +61,16 @@ INLINE T magnitude(T x) {
   else return x < 0 ? negate(x) : x;
 }
 
-// These pass NaN on.
+// These pass NaN on. With a constant y, they are one comparison.
 template <class T>
 INLINE T maximum(T x, T y) {
-  if constexpr (kIsReal<T>) return __builtin_constant_p(x) ? (x > y || x != x ? x : y) : y > x || y != y ? y : x;
+  if constexpr (kIsReal<T>) return y > x || y != y ? y : x;
   else return x > y ? x : y;
 }
 
 template <class T>
 INLINE T minimum(T x, T y) {
-  if constexpr (kIsReal<T>) return __builtin_constant_p(x) ? (x < y || x != x ? x : y) : y < x || y != y ? y : x;
+  if constexpr (kIsReal<T>) return y < x || y != y ? y : x;
   else return x < y ? x : y;
 }
 

@@ -102,7 +102,8 @@ __device__ uint32_t block_lanes = kLanes, block_threads = kThreads, block_bytes 
 }
 
 // The inputs in the order of batch.h; the outputs, once as XLA's operands; the extents; and the outputs themselves.
-extern "C" __global__ void __launch_bounds__(kThreads)
+// Three blocks run at once, as in cuda.py. Not told so, the assembler spills registers to make room for more.
+extern "C" __global__ void __launch_bounds__(kThreads, 3)
     rollout(const int32_t* span, const Seed* seeds, const Constants* constants, const int32_t* move_thresholds,
             const uint32_t* arrivals, const int32_t* policy, const Real* rewards, void*, void*, void*, void*,
             const Extent* extents, uint32_t* states, uint32_t* counts, Real* q_values, uint32_t* trail) {

@@ -57,7 +57,7 @@ def test_a_simulator_in_a_file_beside_the_config_runs_and_its_names_stay_text(fo
     assert results.attrs["game_settings"] == '{"price": -2.0, "discount": 0.25}'
     assert (folder / "out" / "figures" / "mean_field.png").exists()
     for command in ("solve", "check"):
-        assert "needs the game's model" in invoke(command, folder / "config.toml").output
+        assert "estimated" in invoke(command, folder / "config.toml").output
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,8 @@ def on_host(x):
     ("reward", "cause"),
     [
         (on_host, "calls Python"),
-        (lambda x: jnp.linalg.det(jnp.eye(4) + x), "which the kernel does not have|cannot be written out"),
+        (lambda x: jnp.linalg.eigvalsh(jnp.eye(4) + x)[-1], "cannot be written out: .*eigh"),
+        (lambda x: jnp.convolve(x * jnp.arange(5), jnp.ones(2)).sum(), "uses convolution"),
         (lambda x: abs(jnp.exp(1j * x) + 1), "computes in the type complex"),
         (lambda x: jnp.sort(jnp.sin(x + jnp.arange(200)))[3], "sorts 200 entries"),
     ],

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
+from sandbox_jax.core.linear import solution
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, only_if, policy_mean
 from sandbox_jax.core.stationary import sparse_call
 
@@ -80,27 +80,7 @@ def _evaluated(kernel: Kernel, going_on: Array, discount: Any, earned: Array) ->
 
 def _relative_solve(chain: Array, right: Array) -> Array:
     """x [S] with (I − M + 11ᵀ/S) x = right. The last term stands in for the direction that I − ρP nearly loses."""
-    matrix = jnp.eye(len(right), dtype=right.dtype) - chain + 1 / len(right)
-    # On the CPU, JAX spreads a batch of factorisations over the pool that it runs on, and waits for them there.
-    # Once a sweep has every thread of the pool waiting so, it hangs.
-    return lax.platform_dependent(matrix, right, cpu=sequential_vmap(jnp.linalg.solve), default=_by_elimination)
-
-
-def _by_elimination(matrix: Array, right: Array) -> Array:
-    """Gauss-Jordan with partial pivoting. A GPU's own solver cannot be part of a loop that stays on the card."""
-    places = jnp.arange(len(right), dtype=jnp.int32)
-
-    def eliminate(column: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        """`solved` [S] is the unknown that each row gives, or S while it has been no pivot."""
-        rows, solved = loop
-        pivot = lax.argmax(jnp.where(solved < len(right), -1, jnp.abs(rows[:, column])), 0, jnp.int32)
-        row, is_pivot = (rows[pivot] / rows[pivot, column])[None, :], places == pivot
-        rows = jnp.where(is_pivot[:, None], row, rows - rows[:, column, None] * row)
-        return rows, jnp.where(is_pivot, column, solved)
-
-    start = (jnp.column_stack([matrix, right]), jnp.full_like(places, len(right)))
-    rows, solved = lax.fori_loop(np.int32(0), np.int32(len(right)), eliminate, start)
-    return jnp.where(solved[None, :] == places[:, None], rows[None, :, -1], 0).sum(1)
+    return solution(jnp.eye(len(right), dtype=right.dtype) - chain + 1 / len(right), right)
 
 
 @jax.custom_jvp

@@ -38,15 +38,27 @@ class Kernel(NamedTuple):
 
     def expect(self, values: Array) -> Array:
         """Σ_s' P(s' | s, a) v(s'): values [S] to [S, A]."""
-        ahead = values[None, None, :] if self.successors is None else values[self.successors]
-        return row_sums(self.weights * ahead)
+        return row_sums(self.weights * self.at_arrivals(values))
 
     def push(self, mass: Array) -> Array:
         """Σ_{s, a} m(s, a) P(s' | s, a): mass [S, A] or [S, 1] to [S]."""
-        flow = self.weights * mass[:, :, None]
+        return self.arrivals(self.weights * mass[:, :, None])
+
+    def at_arrivals(self, table: Array) -> Array:
+        """A table [S, ...] read at each move's next state, in a shape that broadcasts to [S, A, B, ...]."""
+        return table[None, None] if self.successors is None else table[self.successors]
+
+    def arrivals(self, flows: Array) -> Array:
+        """Numbers on the moves [S, A, B] or [S, A, B, N], summed by next state: [S] or [S, N]."""
         if self.successors is None:
-            return flow.sum((0, 1))
-        return added_by_group(jnp.zeros(len(flow), flow.dtype), self.successors, flow)
+            return flows.sum((0, 1))
+        summed = functools.partial(added_by_group, jnp.zeros(len(flows), flows.dtype), self.successors)
+        return summed(flows) if flows.ndim == 3 else jax.vmap(summed, -1, -1)(flows)
+
+    def leaving(self) -> Array:
+        """Whether each move leads to another state, in a shape that broadcasts to [S, A, B]."""
+        states = jnp.arange(len(self.weights), dtype=jnp.int32)
+        return (states[None, None, :] if self.successors is None else self.successors) != states[:, None, None]
 
     def chain(self, policy: Array) -> Array:
         """Σ_a π(a | s) P(s' | s, a) as a dense matrix: policy [S, A] or [S, 1] to [S, S']."""

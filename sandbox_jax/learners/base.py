@@ -44,6 +44,7 @@ class Learner(eqx.Module):
 
     Attributes:
         version: Saved with each run. Raise it when the same settings and seed come to give another run.
+        follows_met_moves: Whether it reads its tallies by the moves that its path has met. Otherwise all are counted.
         inverse_temperature: λ in softmax(λQ).
         episodes: K.
         episode_length: T.
@@ -52,6 +53,7 @@ class Learner(eqx.Module):
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
+    follows_met_moves: ClassVar[bool] = False
 
     inverse_temperature: Any = setting(3.0, validation.NON_NEGATIVE)
     episodes: int = setting(300, validation.COUNT, static=True)

@@ -40,6 +40,7 @@ class BlockLearner(Learner):
     """
 
     is_episodic: ClassVar[bool] = True
+    follows_met_moves: ClassVar[bool] = True
 
     @abc.abstractmethod
     def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> Any:

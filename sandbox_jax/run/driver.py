@@ -12,7 +12,7 @@ from jax import Array, lax
 from sandbox_jax.core import devices, memory, validation
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.games.base import Game, require_game
-from sandbox_jax.learners import BlockLearner, Learner
+from sandbox_jax.learners import Learner
 from sandbox_jax.run import history, window
 from sandbox_jax.run.history import History, Record
 from sandbox_jax.run.verdict import TRIALS, Verdict, judge
@@ -135,8 +135,7 @@ def require_parts(game: Game, learner: Learner) -> None:
 
 
 def counted_for(learner: Learner, game: Game) -> Game:
-    """Only a learner of blocks is told of the moves that its path has met. Any other counts them all."""
-    return game if isinstance(learner, BlockLearner) else game.counting_all_moves()
+    return game if learner.follows_met_moves else game.counting_all_moves()
 
 
 def fitted_record(record: Record | None, *learners: Learner) -> Record:

@@ -35,19 +35,6 @@ class _Jumps:
         self._arriving = np.where(roots, 0, moves @ roots)
         self._factors: Any = None
 
-    def is_narrow(self) -> bool:
-        """No more states than the matrix's bandwidth ever fill in, hubs aside. On a map that is a side's length."""
-        size = len(self.roots)
-        if size <= _MOST_FILLED_STATES:
-            return True
-        degrees = np.diff(self.matrix.indptr) + np.bincount(self.matrix.indices, minlength=size)
-        local = np.flatnonzero(degrees <= _MOST_FILLED_STATES)
-        if size - len(local) > _MOST_FILLED_STATES:
-            return False
-        matrix = self.matrix[local][:, local]
-        places = np.argsort(reverse_cuthill_mckee(matrix))
-        return np.abs(np.subtract(*(places[states] for states in matrix.nonzero()))).max() <= _MOST_FILLED_STATES
-
     def factor(self) -> bool:
         """Unpivoted LU subtracts only on the diagonal. What it loses shows in the chance of reaching a root."""
         try:
@@ -84,9 +71,23 @@ def factors_of(moves: sparse.csr_array, last: np.ndarray) -> Factors:
     """For a chain [S, S] with an empty diagonal, and `last` [S], which marks one state of each closed class."""
     if not np.iscomplexobj(moves):
         jumps = _Jumps(moves, last)
-        if jumps.factor() if jumps.is_narrow() else jumps.iterates_well():
+        if jumps.factor() if is_narrow(jumps.matrix) else jumps.iterates_well():
             return jumps
     return Elimination(moves, last, longest_stay(float))
+
+
+def is_narrow(matrix: sparse.csr_array) -> bool:
+    """Whether LU stays sparse. No more states than the bandwidth ever fill in, hubs aside: on a map, a side's length."""
+    size = matrix.shape[0]
+    if size <= _MOST_FILLED_STATES:
+        return True
+    degrees = np.diff(matrix.indptr) + np.bincount(matrix.indices, minlength=size)
+    local = np.flatnonzero(degrees <= _MOST_FILLED_STATES)
+    if size - len(local) > _MOST_FILLED_STATES:
+        return False
+    matrix = matrix[local][:, local]
+    places = np.argsort(reverse_cuthill_mckee(matrix))
+    return np.abs(np.subtract(*(places[states] for states in matrix.nonzero()))).max(initial=0) <= _MOST_FILLED_STATES
 
 
 def _iterated(matrix: sparse.csr_array, right: np.ndarray) -> np.ndarray:

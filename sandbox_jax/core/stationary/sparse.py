@@ -27,7 +27,7 @@ _REMEMBERED_CHAINS = 2
 _worker = ThreadPoolExecutor(1, "sandbox_jax-chains")
 
 
-def _or_nan(*shaped_like: int) -> Callable[[Any], Any]:
+def or_nan(*shaped_like: int) -> Callable[[Any], Any]:
     """Failures are data here, since an exception would end a whole batch. The places tell the results' shapes."""
 
     def decorate(function: Any) -> Any:
@@ -38,21 +38,21 @@ def _or_nan(*shaped_like: int) -> Callable[[Any], Any]:
                         return function(*arrays)
             except MemoryError:
                 pass
-            return [np.full(len(arrays[place]), np.nan) for place in shaped_like]
+            return [np.full(arrays[place].shape, np.nan) for place in shaped_like]
 
         return functools.wraps(function)(lambda *arrays: _worker.submit(guarded, *arrays).result())
 
     return decorate
 
 
-@_or_nan(3, 3)
+@or_nan(3, 3)
 def law(*chain: np.ndarray) -> list[np.ndarray]:
     """The limit [S] of (origins, arrivals, weights, start), and the roots [S]."""
     solved = _solved(*chain)
     return [solved.law, solved.roots]
 
 
-@_or_nan(3)
+@or_nan(3)
 def tangent(*arrays: np.ndarray) -> list[np.ndarray]:
     """The change of the limit [S], from the chain and the changes of its weights [M] and its start [S]."""
     origins, arrivals, weights, start, of_weights, of_start = arrays
@@ -71,7 +71,7 @@ def tangent(*arrays: np.ndarray) -> list[np.ndarray]:
     return [within + solved.limit(of_start + inflow(solved.passing) - within)]
 
 
-@_or_nan(2, 3)
+@or_nan(2, 3)
 def cotangents(*arrays: np.ndarray) -> list[np.ndarray]:
     """The transpose of `tangent`: from the chain and a weight [S] on the limit, to ones on its weights and start."""
     origins, arrivals, *_, worth = arrays
@@ -82,13 +82,13 @@ def cotangents(*arrays: np.ndarray) -> list[np.ndarray]:
     return [of_weights + solved.passing[origins] * (final[arrivals] - final[origins]), final]
 
 
-@_or_nan(3)
+@or_nan(3)
 def discounted_values(*arrays: np.ndarray) -> list[np.ndarray]:
     """(I − ρP)⁻¹ x, from the moves of ρP, x [S] and 1 − ρ."""
     return [_ending(*arrays[:3], arrays[4], np.array(len(arrays[3]))).solve(np.append(arrays[3], 0))[:-1]]
 
 
-@_or_nan(3)
+@or_nan(3)
 def discounted_visits(*arrays: np.ndarray) -> list[np.ndarray]:
     """x (I − ρP)⁻¹, from the same."""
     factors = _ending(*arrays[:3], arrays[4], np.array(len(arrays[3])))
@@ -148,7 +148,7 @@ class _Chain:
         return np.isin(np.arange(len(mass)), order[np.unique(self._classes[order], return_index=True)[1]])
 
 
-def _remembering(function: Callable[..., Any]) -> Callable[..., Any]:
+def remembering(function: Callable[..., Any]) -> Callable[..., Any]:
     """Newton's method asks for many solves with one chain."""
     latest: collections.deque[tuple[list[np.ndarray], Any]] = collections.deque(maxlen=_REMEMBERED_CHAINS)
 
@@ -164,12 +164,12 @@ def _remembering(function: Callable[..., Any]) -> Callable[..., Any]:
     return remembered
 
 
-@_remembering
+@remembering
 def _solved(origins: np.ndarray, arrivals: np.ndarray, weights: np.ndarray, start: np.ndarray) -> _Chain:
     return _Chain(_matrix(origins, arrivals, weights.astype(float), len(start)), start.astype(float))
 
 
-@_remembering
+@remembering
 def _ending(origins: np.ndarray, arrivals: np.ndarray, weights: np.ndarray, chance: Any, size: Any) -> Any:
     """The factors of a chain on `size` states that, with some chance at each step, ends in one more."""
     states, size = np.arange(size), int(size)

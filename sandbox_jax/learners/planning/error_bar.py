@@ -1,76 +1,97 @@
-"""A 95% bound on the L1 error of μ, from how far its estimate fluctuates as the counts grow.
+"""The fit's uncertainty, pushed through the linearised equilibrium: an error bar, and the pairs that it rests on."""
 
-A mean of the recent mean fields is a second estimate of the equilibrium, from the last fifth or so of the samples.
-Its distance from the anchor shrinks like the error, as n^−½, and passes through the same feedback of the game,
-which counts at one mean field could not tell.
-"""
-
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from sandbox_jax.core.operators import as_float
-from sandbox_jax.learners.planning import rounds
-from sandbox_jax.learners.planning.steering import Steering
+from sandbox_jax.estimation.shrinkage import ratio
+from sandbox_jax.learners.planning.equations import Balance
+from sandbox_jax.learners.planning.fit import Fit, Surprise
 
-# Weights like i^9 rest on the last fifth of the samples; the moments need a longer memory to be steady.
-_RECENT_POWER, _MOMENT_POWER = 9, 1.5
-# The bar's standard deviations and its multiple of the residual. Both were set for 95% on games with known equilibria.
-_DEVIATIONS, _RESIDUALS = 3, 2
-# Fewer than eight rounds show no spread.
-_FEWEST_SAMPLES = 1024
-# Noise turns the residual, so its mean is shorter than this share of its mean length.
-_STEADY = 0.98
-# No bar is under float32's error in a law, or over the L1 width of the simplex.
-_ROUNDING, _WHOLE_SIMPLEX = 2e-5, 2
+# Draws of the noise, which give the bar to about a tenth; and draws that weigh the pairs, whose results are averaged
+# over the rounds.
+_DRAWS, _BACKWARD_DRAWS = 32, 8
+# Draws are worked on together until they hold this many entries.
+_BATCH_ENTRIES = 2**20
+# The 95% point lies so many standard deviations above the mean: 1.645 for a sum of many errors, and 1.93 for the size
+# of a single one, whose deviation is 0.76 of its mean.
+_DEVIATIONS, _SKEW = 1.645, 0.375
 
 
-class Fluctuation(NamedTuple):
-    """How the estimate of μ has moved.
+class Uncertainty(NamedTuple):
+    """Distances are in L1.
 
     Attributes:
-        recent: [S], the mean of the recent mean fields.
-        moments: [3], running means of d, d² and the residual's length, where d is the distance from `recent` to the
-            anchor. Lengths are multiplied by √n.
-        past: [3, S], running means of the anchor, the residual and its absolute value.
-        remaining: How far the anchor has yet to go, if the residual has kept its direction; otherwise 0.
+        noise: The 95% point of μ's error from the noise of the samples.
+        misfit: The error that the last fit's surprise would have caused.
+        draws: [N, S], errors of μ such as the noise causes.
+        responses: [K, S], how μ moves with the slopes along each direction.
+        needs: [S, A], the squares of the shares of samples that would make the error least, up to a factor.
     """
 
-    recent: Array
-    moments: Array
-    past: Array
-    remaining: Array
-
-    def after_round(self, before: Steering, after: Steering, samples: Array) -> "Fluctuation":
-        """With the round that followed `samples`, and the steering before and after its plan."""
-        recent = before.shown + rounds.kept_share(samples, _RECENT_POWER) * (self.recent - before.shown)
-        scale = jnp.sqrt(samples + rounds.length_after(samples))
-        distance = scale * jnp.abs(recent - after.anchor).sum()
-        terms = jnp.stack([distance, distance**2, scale * jnp.abs(after.residual).sum()])
-        now = jnp.stack([after.anchor, after.residual, jnp.abs(after.residual)])
-        kept = rounds.kept_share(samples, _MOMENT_POWER)
-        past = now + kept * (self.past - now)
-        return Fluctuation(recent, terms + kept * (self.moments - terms), past, _remaining(after, *past))
-
-    def error_bar(self, samples: Array) -> Array:
-        mean, square, residual = self.moments
-        # An estimate that hardly moves, since its gain has collapsed, is still as far off as its residual is long.
-        bar = jnp.maximum(mean + _DEVIATIONS * jnp.sqrt(jnp.maximum(square - mean**2, 0)), _RESIDUALS * residual)
-        bar = jnp.clip(jnp.maximum(bar / jnp.sqrt(samples), _RESIDUALS * self.remaining), _ROUNDING, _WHOLE_SIMPLEX)
-        return jnp.where(samples < _FEWEST_SAMPLES, _WHOLE_SIMPLEX, bar)
+    noise: Array
+    misfit: Array
+    draws: Array
+    responses: Array
+    needs: Array
 
 
-def no_fluctuation(mean_field: Array) -> Fluctuation:
-    return Fluctuation(mean_field, as_float(jnp.zeros(3)), as_float(jnp.zeros((3, len(mean_field)))), as_float(0))
+def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array) -> Uncertainty:
+    """By the delta method. With J the Jacobian, a change g of the gap moves (log μ, h) by −J⁻¹ g."""
+    game, size = balance.equations.game, len(balance.mass)
+    jacobian, chances = balance.jacobian(), balance.tables.chances
+    solve = jacobian.solver()
+    roots = jnp.sqrt(chances * fit.moves.variances[:, :, None])[..., None]
+    reward_errors = jnp.sqrt(fit.reward_noise() * fit.rewards.variances)[:, :, None]
+
+    def disturbed(normals: Array) -> Array:
+        """[2S, N], from standard normals [S, A, B + 1, N]: one for each move, and one for the reward."""
+        counts = roots * normals[:, :, :-1]
+        rows = counts - chances[..., None] * counts.sum(2, keepdims=True)
+        pooled = rows if game.pooling is None else game.pooling.pooled(rows)
+        return balance.disturbed(rows, pooled, reward_errors * normals[:, :, -1])
+
+    shape = (*chances.shape[:2], chances.shape[2] + 1)
+    entries = shape[0] * shape[1] * shape[2]
+    # One stream, read from a later place for each draw and under fixed signs, is as good as a stream for each.
+    stream = jax.random.normal(key, (2 * entries + _DRAWS + size * _BACKWARD_DRAWS,), jnp.float32).astype(float)
+    signs, stream, weights = jnp.split(stream, [entries, 2 * entries + _DRAWS])
+
+    def forward(places: Array) -> Array:
+        normals = jnp.sign(signs)[:, None] * stream[jnp.arange(entries)[:, None] + places[None, :]]
+        return disturbed(normals.reshape(*shape, -1))
+
+    gaps = _in_batches(forward, jnp.arange(_DRAWS), entries)
+    missed = balance.disturbed(surprise.moves[..., None], surprise.moves[..., None], surprise.rewards)
+    count = len(game.probes.duals)
+    moved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1))[:size].T * balance.mass[None, :]
+    draws, (misfit,), responses = jnp.split(moved, [_DRAWS, _DRAWS + 1])
+    lengths = jnp.abs(draws).sum(1)
+    mean, deviation = lengths.mean(), lengths.std(ddof=1)
+
+    # The expected error is Σ σ(s), and a pair with n samples adds a term w / n to each σ(s)².
+    scales = ratio(balance.mass, (draws**2).mean(0) ** 0.25)[:, None]
+    worths = solve(jnp.pad(scales * weights.reshape(size, -1), ((0, size), (0, 0))), transposed=True)
+
+    def backward(worths: Array) -> Array:
+        (slopes,) = jax.linear_transpose(disturbed, jax.ShapeDtypeStruct((*shape, worths.shape[1]), float))(worths)
+        return ratio((slopes[:, :, :-1] ** 2).sum(2), fit.moves.variances[:, :, None]) + ratio(
+            slopes[:, :, -1] ** 2, fit.rewards.variances[:, :, None]
+        )
+
+    needs = _in_batches(backward, worths, entries).sum(-1)
+    noise = mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
+    return Uncertainty(noise, jnp.abs(misfit).sum(), draws, responses, needs)
 
 
-def _remaining(steering: Steering, past_anchor: Array, past_residual: Array, past_length: Array) -> Array:
-    """The secant method: where the residual would vanish, at the rate that it has shrunk as the anchor moved.
-
-    Where the game feeds back on itself almost one for one, that is many residuals off.
-    """
-    ahead = (steering.residual * past_residual).sum()
-    share = jnp.maximum(ahead, 0) / jnp.maximum((past_residual**2).sum() - ahead, 1e-30)
-    is_steady = (jnp.abs(past_residual).sum() > _STEADY * past_length.sum()) & (past_length.sum() > _ROUNDING)
-    return jnp.where(is_steady, share * jnp.abs(steering.anchor - past_anchor).sum(), 0)
+def _in_batches(function: Callable[[Array], Array], columns: Array, entries: int) -> Array:
+    """A function of columns [..., N] to as many, where N is a power of 2 and each takes so many entries."""
+    count = columns.shape[-1]
+    batch = min(1 << (max(_BATCH_ENTRIES // entries, 1).bit_length() - 1), count)
+    if batch == count:
+        return function(columns)
+    results = lax.map(function, jnp.moveaxis(columns.reshape(*columns.shape[:-1], -1, batch), -2, 0))
+    return jnp.moveaxis(results, 0, -2).reshape(*results.shape[1:-1], count)

@@ -1,39 +1,79 @@
 """The policy that the agent acts on: toward the pairs whose counts fall shortest of their need."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.core.operators import Kernel, normalised
+from sandbox_jax.core.operators import Kernel, normalised, row_maxima, row_sums
+from sandbox_jax.estimation.shrinkage import ratio
+from sandbox_jax.learners.planning.probes import is_spanned
 
-# A pair's need is mostly its share of the population. The rest is even, since any action might be the best.
-_EVEN_OVER_STATES = 0.15
-_EVEN_OVER_ACTIONS = 0.2
-# The search looks about 20 steps ahead. It starts from the last round's, so a few sweeps do.
+# Most of a pair's need is its worth to the error bar. That knows only of small errors in chances and rewards, so a share
+# follows the population, for the slopes; and a share is even, since any action might be the best.
+_POPULATION, _EVEN = 0.1, 0.15
+# The search looks about 20 steps ahead. It starts from the last one's values, so a few sweeps do.
 _HORIZON_DISCOUNT = 0.95
-_SWEEPS = 4
+_SWEEPS = 6
 # This share of the steps follows the needs alone, so a wrong estimate of the kernel cannot trap the path.
 _UNSTEERED = 0.2
+_BALANCING_SWEEPS, _MOST_PULL = 40, 15.0
 
 
-def behaviour(
-    kernel: Kernel, visits: Array, allowed: Array, mean_field: Array, policy: Array, values: Array
-) -> tuple[Array, Array]:
-    """The policy [S, A] to act on, and the values [S] behind it, from the last round's.
+class Exploration(NamedTuple):
+    """The policy [S, A] to act on, the values [S] behind it, and the share [S, A] of the samples that each pair needs."""
 
-    With n the counts [S, A] and d the needs scaled to the same total, a pair pays log((d + 1) / (n + 1)). Soft
-    value iteration on that, relative to the needs, leads the path to shortfalls that lie many steps away.
-    """
-    even = normalised(allowed.astype(policy.dtype))
-    need = (1 - _EVEN_OVER_STATES) * mean_field[:, None] * (policy + _EVEN_OVER_ACTIONS * (even - policy))
-    need += _EVEN_OVER_STATES * even / len(even)
-    prior = normalised(need)
-    worth = prior * (need * visits.sum() + 1) / (visits + 1)
+    behaviour: Array
+    values: Array
+    needs: Array
 
-    def sweep(_: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        ahead = jnp.where(allowed, _HORIZON_DISCOUNT * kernel.expect(loop[1]), -jnp.inf)
-        best = ahead.max(-1)
-        weights = worth * jnp.exp(ahead - best[:, None])
-        return weights, best + jnp.log(weights.sum(-1))
+    def with_needs(self, worths: Array, population: Array, ranks: Array, doubt: Array, kernel: Kernel) -> "Exploration":
+        """From the squares of the best shares, up to a factor, and the population's: [S, A] each.
 
-    weights, values = lax.fori_loop(0, _SWEEPS, sweep, (worth, values))
-    return (1 - _UNSTEERED) * normalised(weights) + _UNSTEERED * prior, values - values.mean()
+        An answer in `doubt` from 0 to 1 tells that much less of what matters.
+        """
+        # Shares of 1 / rank tell the best of many actions about as soon as any can.
+        even = normalised(1 / ranks) / len(ranks)
+        best = ratio(jnp.sqrt(worths), jnp.sqrt(worths).sum())
+        needs = jnp.where(jnp.isfinite(best).all(), (1 - _POPULATION - _EVEN) * best + _POPULATION * population, 0)
+        needs = jnp.where(jnp.isfinite(ranks), (1 - doubt) * needs, 0) + (_EVEN + doubt * (1 - _EVEN)) * even
+        needs = (1 + doubt) / 2 * needs / needs.sum() + (1 - doubt) / 2 * self.needs
+        return self._replace(needs=needs if is_spanned(len(needs)) else _balanced(needs, kernel))
+
+    def turned(self, kernel: Kernel, visits: Array) -> "Exploration":
+        """With n the counts [S, A] and d the needs scaled to the same total, a pair pays log((d + 1) / (n + 1)).
+
+        Soft value iteration on that, relative to the needs, leads the path to shortfalls that lie many steps away.
+        """
+        prior = normalised(self.needs)
+        worth = prior * (self.needs * visits.sum() + 1) / (visits + 1)
+
+        def sweep(_: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
+            ahead = jnp.where(self.needs > 0, _HORIZON_DISCOUNT * kernel.expect(loop[1]), -jnp.inf)
+            best = row_maxima(ahead)
+            weights = worth * jnp.exp(ahead - best[:, None])
+            return weights, best + jnp.log(row_sums(weights))
+
+        weights, values = lax.fori_loop(0, _SWEEPS, sweep, (worth, self.values))
+        behaviour = (1 - _UNSTEERED) * normalised(weights) + _UNSTEERED * prior
+        return Exploration(behaviour, values - values.mean(), self.needs)
+
+
+def _balanced(needs: Array, kernel: Kernel) -> Array:
+    """The needs [S, A] with each state's actions reweighted, by Sinkhorn's method, so that a path can keep to them."""
+    mass = row_sums(needs)
+
+    def tilted(pull: Array) -> Array:
+        return mass[:, None] * normalised(needs * jnp.exp(kernel.expect(pull)))
+
+    def sweep(_: Array, pull: Array) -> Array:
+        return jnp.clip(pull + jnp.log(mass / (kernel.push(tilted(pull)) + _UNSTEERED * mass) * (1 + _UNSTEERED)), -_MOST_PULL, _MOST_PULL)
+
+    return tilted(lax.fori_loop(0, _BALANCING_SWEEPS, sweep, jnp.zeros_like(mass)))
+
+
+def ranks_of(q_values: Array, allowed: Array) -> Array:
+    """[S, A], how many of a state's actions are as good as each; ∞ if it is not allowed. Untried ones tie with the best."""
+    hopes = jnp.where(allowed, jnp.where(jnp.isneginf(q_values), q_values.max(-1, keepdims=True), q_values), -jnp.inf)
+    ranks = (hopes[:, None, :] >= hopes[:, :, None]).sum(-1, dtype=jnp.int32)
+    return jnp.where(allowed, ranks.astype(hopes.dtype), jnp.inf)

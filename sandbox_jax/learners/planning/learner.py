@@ -1,56 +1,50 @@
-"""Learn by planning on what one path has counted."""
+"""Learn by fitting the game to what one path has counted, and solving that."""
 
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sandbox_jax.core import validation
-from sandbox_jax.core.bellman import relative_q_values
-from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised
-from sandbox_jax.core.stationary import stationary_law
+from sandbox_jax.core.operators import Kernel, boltzmann_policy, only_if, row_sums, select
 from sandbox_jax.estimation.counts import Shape, Tally
-from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
-from sandbox_jax.learners.base import Progress, setting
-from sandbox_jax.learners.blocks import BlockLearner, Clock
-from sandbox_jax.learners.planning import exploration, rounds
-from sandbox_jax.learners.planning.error_bar import Fluctuation, no_fluctuation
-from sandbox_jax.learners.planning.steering import Steering, first_steering
-from sandbox_jax.sampling.paths import Block, Evidence
+from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
+from sandbox_jax.learners.base import Learner, Progress, setting
+from sandbox_jax.learners.planning.exploration import Exploration
+from sandbox_jax.learners.planning.plan import Plan, first_plan, next_plan
+from sandbox_jax.learners.planning.probes import probe_shares
+from sandbox_jax.learners.planning.rounds import CENTRE_BLOCKS
+from sandbox_jax.learners.planning.survey import Survey, empty_survey
+from sandbox_jax.sampling.environment import Environment
+from sandbox_jax.sampling.lanes import batch_min
+from sandbox_jax.sampling.paths import CHUNK, Block, Evidence, Path
 
-# Q is solved to this share of 1/λ, or of the rewards' range if that is less: far below the noise of the counts.
-_Q_ACCURACY = 5e-5
+
+class Walk(NamedTuple):
+    """A round so far: its blocks that have ended, the open one's tally and steps, and how the agent acts."""
+
+    survey: Survey
+    tally: Tally
+    taken: Array
+    exploration: Exploration
 
 
-class Plan(NamedTuple):
-    """What the learner has made of its first `samples`.
+class PlanningState(NamedTuple):
+    """`explored` says that no action that might matter is hardly tried. It is known once the bar is small enough."""
 
-    Attributes:
-        counts: Those samples, faded.
-        q_values: [S, A], the best response's less `level`; −∞ for actions never tried.
-        behaviour: [S, A], the policy that the agent acts on.
-        exploration_values: [S], the values behind that policy.
-        explored: Whether no action that might matter is hardly tried. Known only once the error bar is small enough.
-    """
-
-    samples: Array
-    counts: Tally
-    q_values: Array
-    level: Array
-    behaviour: Array
-    exploration_values: Array
-    steering: Steering
-    fluctuation: Fluctuation
+    plan: Plan
+    walk: Walk
     explored: Array
     allowed: Array
 
 
-class PlanningSandbox(BlockLearner):
+class PlanningSandbox(Learner):
     """One path and no model, like `Sandbox`, but every sample is kept as a count.
 
-    After each round of steps it solves the game that its counts describe, steers μ toward that solution, and acts
-    where the counts fall short. Rounds ignore episodes, which only set the budget, the history and when it may stop.
+    Each round shows the game mean fields around the last answer, to measure how it changes with μ. The learner then
+    solves the fitted game, and acts where samples would shrink the error bar most. Rounds ignore episodes, which only
+    set the budget, the history and when it may stop.
 
     Attributes:
         tolerance: Stop after the first episode that leaves the error bar of μ at most this, and no action that
@@ -58,65 +52,97 @@ class PlanningSandbox(BlockLearner):
     """
 
     name: ClassVar[str] = "planning_sandbox"
-    version: ClassVar[int] = 2
-    is_episodic: ClassVar[bool] = False
+    version: ClassVar[int] = 3
+    follows_met_moves: ClassVar[bool] = True
     # Its estimate is already a mean over the whole run.
     averaged_fraction: ClassVar[float] = 0.0  # type: ignore[misc]
 
     tolerance: Any = setting(0.0, validation.Number(0, 2, exclude_high=True))
 
-    def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> Plan:
-        zero, uniform = as_float(0), shape.uniform_mean_field()
-        return Plan(
-            samples=zero,
-            counts=jax.tree.map(as_float, shape.empty_tally()),
-            q_values=jnp.where(shape.allowed, zero, -jnp.inf),
-            level=zero,
-            behaviour=shape.uniform_policy(),
-            exploration_values=0 * uniform,
-            steering=first_steering(uniform),
-            fluctuation=no_fluctuation(uniform),
-            explored=jnp.bool_(False),
-            allowed=shape.allowed,
-        )
+    def init(self, environment: Environment) -> PlanningState:
+        shape = environment.shape
+        even = shape.uniform_policy()
+        exploration = Exploration(even, 0 * even[:, 0], even / shape.num_states)
+        walk = Walk(empty_survey(shape), shape.empty_tally(), jnp.int32(0), exploration)
+        return PlanningState(first_plan(shape), walk, jnp.bool_(False), shape.allowed)
 
-    def begin(self, shape: Shape, state: Plan, clock: Clock) -> Block:
-        return Block(state.behaviour, state.steering.shown, rounds.length_after(state.samples))
+    def advance(
+        self, environment: Environment, state: PlanningState, path: Path, stop: Array
+    ) -> tuple[PlanningState, Path]:
+        # The driver discards what a finished run does here, so that run must not make its batch stop.
+        idle = (path.step == 0) & self.finished(state)
 
-    def absorb(self, shape: Shape, state: Plan, clock: Clock, block: Block, evidence: Evidence) -> Plan:
-        samples, kept = state.samples + block.steps, rounds.kept_share(state.samples)
-        counts = jax.tree.map(lambda faded, new: kept * faded + as_float(new), state.counts, evidence.tally)
+        def to_next_plan(loop: tuple[PlanningState, Path]) -> tuple[PlanningState, Path]:
+            state, path = loop
+            walk, path = _walked(environment, state.plan, state.walk, path, stop, idle)
+            shape, is_due = environment.with_met(path.met), _is_whole(walk.survey)
 
-        kernel, rewards = shape.estimated_game(counts)
-        spread = rewards.max() - jnp.where(jnp.isneginf(rewards), jnp.inf, rewards).min()
-        accuracy = _Q_ACCURACY * jnp.minimum(spread, 1 / self.inverse_temperature)
-        q_values, level = relative_q_values(kernel, rewards, shape.discount, state.q_values.max(-1), accuracy)
-        policy, visits = boltzmann_policy(q_values, self.inverse_temperature), counts.visits.sum(-1)
-        law = stationary_law(kernel, policy, normalised(visits), lost_share(visits)).law
+            def planned(state: PlanningState) -> PlanningState:
+                return select(is_due, self._planned(shape, state), state)
 
-        steering = state.steering.steered(law - state.steering.next_anchor(), samples)
-        behaviour, values = exploration.behaviour(
-            kernel, counts.visits, shape.allowed, steering.next_anchor(), policy, state.exploration_values
-        )
-        fluctuation = state.fluctuation.after_round(state.steering, steering, state.samples)
+            # Each test has one answer for a whole batch: `vmap` would otherwise copy the state at every turn.
+            return only_if(~batch_min(~is_due), planned, state._replace(walk=walk)), path
 
-        precise = fluctuation.error_bar(samples) <= self.tolerance
-        unexplored = (shape.allowed & (counts.visits == 0)).any()
-        frontier = frontier_of(kernel, shape.discount, counts.visits, shape.allowed, precise & unexplored)
-        doubt = doubt_in(q_values, self.inverse_temperature, counts.visits, shape.allowed)
-        # With room to spare, since the verdict will also count the samples since this plan.
-        explored = precise & (doubt < MOST_DOUBT / 2) & (frontier < MOST_FRONTIER / 2)
-        return Plan(samples, counts, q_values, level, behaviour, values, steering, fluctuation, explored, state.allowed)
+        return lax.while_loop(lambda loop: loop[1].step < stop, to_next_plan, (state, path))
 
-    def output(self, state: Plan, evidence: Evidence) -> Progress:
-        lowest = jnp.where(jnp.isneginf(state.q_values), jnp.inf, state.q_values).min()
+    def progress(self, state: PlanningState) -> Progress:
+        answer = state.plan.answer
+        lowest = jnp.where(jnp.isneginf(answer.q_values), jnp.inf, answer.q_values).min()
         return Progress(
-            state.steering.next_anchor(),
-            boltzmann_policy(state.q_values, self.inverse_temperature),
-            jnp.where(state.allowed, jnp.maximum(state.q_values, lowest) + state.level, -jnp.inf),
-            jax.tree.map(lambda faded, fresh: faded + as_float(fresh), state.counts, evidence.tally),
-            state.fluctuation.error_bar(state.samples),
+            answer.mean_field,
+            boltzmann_policy(answer.q_values, self.inverse_temperature),
+            jnp.where(state.allowed, jnp.maximum(answer.q_values, lowest) + answer.level, -jnp.inf),
+            answer.tally,
+            answer.error_bar,
         )
 
-    def is_done(self, state: Plan) -> Array:
-        return state.explored & (state.fluctuation.error_bar(state.samples) <= self.tolerance)
+    def finished(self, state: PlanningState) -> Array:
+        return state.explored & (state.plan.answer.error_bar <= self.tolerance)
+
+    def _planned(self, shape: Shape, state: PlanningState) -> PlanningState:
+        walk = state.walk
+        plan, exploration = next_plan(shape, self.inverse_temperature, state.plan, walk.survey, walk.exploration)
+        kernel, visits = Kernel(plan.fit.moves.means, shape.successors), plan.fit.visits
+        precise = plan.answer.error_bar <= self.tolerance
+        unexplored = (shape.allowed & (visits == 0)).any()
+        frontier = frontier_of(kernel, shape.discount, visits, shape.allowed, precise & unexplored)
+        doubt = doubt_in(plan.answer.q_values, self.inverse_temperature, visits, shape.allowed)
+        # With room to spare, since the verdict works them out anew.
+        explored = precise & (doubt < MOST_DOUBT / 2) & (frontier < MOST_FRONTIER / 2)
+        walk = walk._replace(survey=empty_survey(shape), exploration=exploration.turned(kernel, plan.settled_visits()))
+        return PlanningState(plan, walk, explored, state.allowed)
+
+
+def _is_whole(survey: Survey) -> Array:
+    return survey.blocks == len(survey.tries) + CENTRE_BLOCKS
+
+
+def _walked(environment: Environment, plan: Plan, walk: Walk, path: Path, stop: Array, idle: Array) -> tuple[Walk, Path]:
+    """Walk to `stop`, or to where a round ends, be it this path's or that of another in its batch."""
+    this_round, probes, count = plan.round(), plan.probes(), len(walk.survey.contrasts)
+
+    def to_next_stop(loop: tuple[Walk, Path]) -> tuple[Walk, Path]:
+        (survey, tally, taken, exploration), path = loop
+        left = this_round.block_length(survey.blocks, probe_shares(environment.num_states)) - taken
+        steps = batch_min(jnp.minimum(jnp.where(idle, stop, left), stop - path.step))
+        block = Block(exploration.behaviour, probes.shown(survey.blocks), left)
+        path, (tally, _, _) = environment.follow(path, path.step + steps, block, Evidence(tally, None, None), None, CHUNK)
+        has_ended = ~idle & (steps == left)
+        survey, turns = survey.with_probe(tally, has_ended), has_ended & (survey.blocks >= 2 * count)
+
+        def turned(last: tuple[Any, ...]) -> tuple[Any, ...]:
+            after = survey._replace(centre=last[0], scatter=last[1]).with_centre(tally)
+            moves = plan.fit.moves.means * plan.settled_visits()[:, :, None] + after.centre.moves + after.probed_moves
+            visits = row_sums(moves)
+            kernel, _ = environment.with_met(path.met).estimated_game(Tally(moves, visits, visits))
+            return select(turns, (after.centre, after.scatter, last[2].turned(kernel, visits)), last)
+
+        centre, scatter, exploration = only_if(~batch_min(~turns), turned, (survey.centre, survey.scatter, exploration))
+        survey = survey._replace(blocks=survey.blocks + has_ended, centre=centre, scatter=scatter)
+        tally, taken = jax.tree.map(lambda each: jnp.where(has_ended, 0, each), (tally, taken + steps))
+        return Walk(survey, tally, taken, exploration), path
+
+    def goes_on(loop: tuple[Walk, Path]) -> Array:
+        return (loop[1].step < stop) & batch_min(~_is_whole(loop[0].survey))
+
+    return lax.while_loop(goes_on, to_next_stop, (walk, path))

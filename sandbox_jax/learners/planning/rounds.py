@@ -1,19 +1,60 @@
-"""The rounds between plans, and how their samples fade. Both depend on the count n of samples alone."""
+"""When the planner plans, and the blocks of steps between two plans. Neither depends on the budget."""
+
+import functools
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-# Each round adds 1/32 to the samples, so 15 million of them take about 300 plans.
-_SHORTEST, _GROWTH = 128, 1 / 32
-# Sample i of n weighs (i / n)^½. That costs 6% in accuracy, and forgets the first mean fields, which were far off.
+from sandbox_jax.core.operators import as_float
+
+# Plans fall on these multiples of a power of ten, so that a round budget ends on one.
+_ROUND_NUMBERS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
+# A plan's work follows the game's size, and so does the shortest round.
+_STEPS_PER_STATE, _STEPS_PER_PAIR = 64, 5
+# Counts are 32-bit.
+_LONGEST = 10**9
+# Sample i of n weighs (i / n)^½. That costs 6% in accuracy, and forgets what no test has shown to be stale.
 _FADING_POWER = 0.5
+# One step in so many is a probe's. If curvature makes those useless as counts, the error grows by 15%.
+_STEPS_PER_PROBE_STEP = 4
+# The rest are at the centre. Their blocks show the noise of the rewards, and the agent turns after each.
+CENTRE_BLOCKS = 4
+# The probes' amplitude is this times n^−¼, which keeps their curvature in proportion to the noise.
+_AMPLITUDE, _MOST_AMPLITUDE = 6.0, 0.3
 
 
-def length_after(samples: Array) -> Array:
-    """The steps in the round that follows `samples`."""
-    return jnp.clip(samples * _GROWTH, _SHORTEST, 2**30).astype(jnp.int32)
+class Round(NamedTuple):
+    """Its steps; the share of their weight that earlier samples keep; and the relative size δ of its probes."""
+
+    length: Array
+    kept: Array
+    amplitude: Array
+
+    def block_length(self, block: Array, shares: np.ndarray) -> Array:
+        """Two blocks for each probe come first, in proportion to whole `shares` [F], and then those at the centre."""
+        probing, total = 2 * len(shares), 2 * int(shares.sum())
+        unit = jnp.maximum(self.length // (total * _STEPS_PER_PROBE_STEP), 1)
+        each, spare = jnp.divmod(self.length - total * unit, CENTRE_BLOCKS)
+        return jnp.where(block < probing, unit * jnp.asarray(shares)[block // 2], each + (block == probing) * spare)
 
 
-def kept_share(samples: Array, power: float = _FADING_POWER) -> Array:
-    """What the round that follows `samples` leaves of weights that grow like i^power."""
-    return (samples / (samples + length_after(samples))) ** power
+def numbered(number: Array, num_states: int, num_actions: int) -> Round:
+    """The round that follows so many plans."""
+    ends = _ends(max(_STEPS_PER_STATE, _STEPS_PER_PAIR * num_actions) * num_states)
+    listed = jnp.minimum(number, len(ends) - 2)
+    length = jnp.asarray(np.diff(ends), jnp.int32)[listed]
+    before = as_float(ends.astype(float))[listed] + as_float(number - listed) * length
+    after = before + length
+    return Round(length, (before / after) ** _FADING_POWER, jnp.minimum(_AMPLITUDE * after**-0.25, _MOST_AMPLITUDE))
+
+
+@functools.cache
+def _ends(shortest: int) -> np.ndarray:
+    """The samples at each plan, from 0 until rounds have their greatest length."""
+    ends = [0]
+    for end in (10**power * number for power in range(9) for number in _ROUND_NUMBERS):
+        if shortest <= end - ends[-1] <= _LONGEST:
+            ends.append(end)
+    return np.array(ends)

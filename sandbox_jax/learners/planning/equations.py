@@ -1,0 +1,169 @@
+"""The fitted game's equilibrium as a root of 2S equations, their derivatives, and easier games that lead to it.
+
+The unknowns are u = log μ and the values h of the rewards (R − offset) / scale, with V = h + mean(h) / (1 − ρ). Each
+state's outflow must equal its inflow. Without the moves that stay put, that keeps its accuracy however rare the others
+are. At τ, agents restart at the centre at the rate 1 / (e^τ − 1), λ is eased, and the max is rounded.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sandbox_jax.core.operators import Kernel, boltzmann_policy, normalised, row_maxima, row_sums
+from sandbox_jax.learners.planning.fitted_game import FittedGame, Tables
+from sandbox_jax.learners.planning.jacobian import Core, Jacobian
+
+# At this τ nothing is left of the easing.
+EXACT = 100.0
+# This share of those who leave a state restarts too, so that the equations have one root in float64.
+_LEAST_RESTART = 1e-13
+
+
+class Equations(NamedTuple):
+    """A fitted game, λ, and the offset and scale of its rewards."""
+
+    game: FittedGame
+    inverse_temperature: Array
+    offset: Array
+    scale: Array
+
+    @staticmethod
+    def of(game: FittedGame, inverse_temperature: Array) -> "Equations":
+        best = row_maxima(jnp.where(game.tried, game.rewards, -jnp.inf))
+        offset = best.max()
+        # A ruinous action sets no scale. Rewards that depend on μ alone can be flat at the centre.
+        scale = offset - best.min() + jnp.abs(game.reward_slopes).mean((0, 1)).sum()
+        scale += jnp.minimum(offset - game.rewards.min(), 1 / inverse_temperature)
+        return Equations(game, inverse_temperature, offset, jnp.where(scale > 0, scale, 1))
+
+    @property
+    def sharpness(self) -> Array:
+        """λ times the range of the rewards."""
+        return self.inverse_temperature * self.scale
+
+    def at(self, point: Array) -> "Balance":
+        """At (u, h, τ) [2S + 1]."""
+        game, (log_mass, values), ease = self.game, jnp.split(point[:-1], 2), jnp.exp(-point[-1])
+        tables, mass = game.at(log_mass), jnp.exp(log_mass)
+        ahead = Kernel(tables.prospects, game.successors).expect(values)
+        q_values = (tables.rewards - self.offset) / self.scale + game.discount * ahead
+        top = row_maxima(jnp.where(game.tried, q_values, -jnp.inf))
+        below = jnp.where(game.tried, q_values - top[:, None], 0)
+        sharpness, softness = self.sharpness * (1 - ease) / (1 + self.sharpness * ease), ease / 8
+        policy = normalised(jnp.where(game.tried, jnp.exp(sharpness * below), 0))
+        greedy = jnp.where(game.tried, jnp.exp(below / softness), 0)
+        best = top + softness * jnp.log(row_sums(greedy))
+
+        kernel = Kernel(tables.chances, game.successors)
+        flows = (mass[:, None] * policy)[:, :, None] * tables.chances * kernel.leaving()
+        leaving = flows.sum((1, 2))
+        restarts = mass * (ease / (1 - ease) + game.lost) + _LEAST_RESTART * lax.stop_gradient(leaving)
+        outflow, inflow = leaving + restarts, kernel.arrivals(flows) + restarts.sum() * game.probes.centre
+        # Moves keep any total mass, so an equation for the total is folded in.
+        traffic = lax.stop_gradient(outflow + inflow)
+        gap = jnp.concatenate([(outflow - inflow) / traffic + mass.sum() - 1, values + values.mean() - best])
+        greedy = normalised(greedy)
+        return Balance(self, tables, mass, values, q_values, sharpness, policy, greedy, flows, restarts, traffic, gap)
+
+    def with_pace(self, point: Array) -> tuple["Balance", Array]:
+        """The balance at a point, and the slope [2S] of its gap by τ."""
+
+        def at(tau: Array) -> tuple[Array, Balance]:
+            balance = self.at(jnp.append(point[:-1], tau))
+            return balance.gap, balance
+
+        return jax.jvp(at, (point[-1],), (jnp.ones_like(point[-1]),), has_aux=True)[:0:-1]
+
+
+class Balance(NamedTuple):
+    """The equations at one point.
+
+    Attributes:
+        q_values: [S, A], of the scaled rewards and h.
+        sharpness: λ for those, eased.
+        greedy: [S, A], the slopes of the rounded max.
+        flows: [S, A, B], the agents who make each move to another state.
+        restarts: [S], those who restart.
+        traffic: [S], all who leave or enter each state, which is the unit of its equation.
+        gap: [2S], 0 at a root.
+    """
+
+    equations: Equations
+    tables: Tables
+    mass: Array
+    values: Array
+    q_values: Array
+    sharpness: Array
+    policy: Array
+    greedy: Array
+    flows: Array
+    restarts: Array
+    traffic: Array
+    gap: Array
+
+    def disturbed(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> Array:
+        """The gap's changes [2S, N] with those of the two kernels [S, A, B, N] and the rewards [S, A, N]. Linear."""
+        flows, of_q = self._changes(of_chances, of_prospects, of_rewards)
+        imbalance = (flows.sum((1, 2)) - self._kernel.arrivals(flows)) / self.traffic[:, None]
+        return jnp.concatenate([imbalance, -(self.greedy[:, :, None] * of_q).sum(1)])
+
+    def policy_change(self, of_values: Array) -> Array:
+        """How far a change [S] of h moves the policy, by Hellinger's distance, over the agents and the states alike."""
+        game = self.equations.game
+        q_values = self.q_values + game.discount * Kernel(self.tables.prospects, game.successors).expect(of_values)
+        after = boltzmann_policy(jnp.where(game.tried, q_values, -jnp.inf), self.sharpness)
+        distances = row_sums((jnp.sqrt(after) - jnp.sqrt(self.policy)) ** 2)
+        return jnp.sqrt(2 * (self.mass * distances).sum() + 2 * distances.mean())
+
+    def by_directions(self) -> Array:
+        """[2S, K], the gap's slopes by μ's coordinates along the probes, through the tables alone."""
+        game = self.equations.game
+        return self.disturbed(*self._tilted(game.logit_slopes), game.reward_slopes)
+
+    def jacobian(self) -> Jacobian:
+        """The gap's slopes by (u, h)."""
+        game, size, none = self.equations.game, len(self.mass), jnp.zeros_like(self.mass)
+        by_mass, own_values = self.flows, none
+        if game.own_slopes is not None:
+            logits, rewards = (each[..., None] for each in game.own_slopes)
+            flows, of_q = self._changes(*self._tilted(logits), rewards)
+            by_mass, own_values = by_mass + flows[..., 0], (self.greedy * of_q[..., 0]).sum(-1)
+        core = Core(
+            game.successors,
+            self.flows,
+            by_mass,
+            game.discount * self.tables.prospects,
+            self.policy,
+            self.greedy,
+            self.traffic,
+            self.restarts,
+            own_values,
+            self.sharpness,
+        )
+        # Beside the directions, three sums tie all states together: the total mass, the restarts, and mean(h).
+        ones = jnp.ones_like(none)
+        columns = jnp.block([[ones, none], [-game.probes.centre / self.traffic, none], [none, ones]])
+        rows = jnp.block([[self.mass, none], [self.restarts, none], [none, ones / size]])
+        along = jnp.pad(game.probes.duals * self.tables.reach[None, :], ((0, 0), (0, size)))
+        return Jacobian(core, jnp.concatenate([self.by_directions(), columns.T], 1), jnp.concatenate([along, rows]))
+
+    @property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.tables.chances, self.equations.game.successors)
+
+    def _tilted(self, logits: Array) -> list[Array]:
+        """The two kernels' changes with those of the fitted logits [S, A, B, N]."""
+        logits = logits * self.tables.give[..., None]
+        kernels = (self.tables.chances[..., None], self.tables.prospects[..., None])
+        return [rows * (logits - (rows * logits).sum(2, keepdims=True)) for rows in kernels]
+
+    def _changes(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> tuple[Array, Array]:
+        """Of the flows [S, A, B, N] and of Q [S, A, N], at the same μ and h."""
+        equations, kernel = self.equations, self._kernel
+        ahead = (of_prospects * kernel.at_arrivals(self.values)[..., None]).sum(2)
+        of_q = of_rewards / equations.scale + equations.game.discount * ahead
+        of_log_policy = self.sharpness * (of_q - (self.policy[:, :, None] * of_q).sum(1, keepdims=True))
+        movers = (self.mass[:, None] * self.policy)[:, :, None] * kernel.leaving()
+        return self.flows[..., None] * of_log_policy[:, :, None, :] + movers[..., None] * of_chances, of_q

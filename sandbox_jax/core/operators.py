@@ -93,19 +93,24 @@ def inverse_power(base: Array, exponent: ArrayLike) -> Array:
     return jnp.exp(-jnp.log(base) * exponent)
 
 
-def _along_rows(table: Any, combine: Callable[[Any, Any], Any], reduction: str) -> Any:
+def _along_rows(table: Any, combine: Callable[[Any, Any], Any], reduction: str, axis: int = -1) -> Any:
     """XLA:CPU hands a reduction to a library, which is slow on very short rows."""
-    if table.ndim < 2 or table.shape[-1] > _SHORT_ROW or isinstance(table, np.ndarray):
-        return getattr(table, reduction)(-1)
-    return functools.reduce(combine, jnp.unstack(table, axis=-1))
+    if table.ndim < 2 or table.shape[axis] > _SHORT_ROW or isinstance(table, np.ndarray):
+        return getattr(table, reduction)(axis)
+    return functools.reduce(combine, jnp.unstack(table, axis=axis))
 
 
-def row_sums(table: Any) -> Array:
-    return _along_rows(table, lax.add, "sum")
+def row_sums(table: Any, axis: int = -1) -> Array:
+    return _along_rows(table, lax.add, "sum", axis)
 
 
 def row_maxima(table: Any) -> Array:
     return _along_rows(table, lax.max, "max")
+
+
+def centred(table: Array, weights: Array, axis: int) -> Array:
+    """A table less its weighted mean along an axis. XLA never repeats a division, so this mean is worked out once."""
+    return table - jnp.expand_dims(row_sums(weights * table, axis) / row_sums(weights, axis), axis)
 
 
 def normalised(weights: Any) -> Array:

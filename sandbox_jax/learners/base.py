@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core import messages, validation
+from sandbox_jax.core.operators import select
 from sandbox_jax.estimation.counts import Tally
 from sandbox_jax.sampling.environment import Environment
 from sandbox_jax.sampling.paths import Path
@@ -95,6 +96,13 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def advance(self, environment: Environment, state: Any, path: Path, stop: Array) -> tuple[Any, Path]:
         """Learn from the steps after `path.step` up to `stop`. At `path.step` = 0 an episode begins."""
+
+    def advance_if(
+        self, active: Array, environment: Environment, state: Any, path: Path, stop: Array
+    ) -> tuple[Any, Path]:
+        """`advance`, for a run that may be waiting for others in its batch. Its state must then stay as it is."""
+        after, path = self.advance(environment, state, path, stop)
+        return select(active, after, state), path
 
     @abc.abstractmethod
     def progress(self, state: Any) -> Progress: ...

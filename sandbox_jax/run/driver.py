@@ -240,7 +240,7 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
     def to_next_snapshot(loop: tuple[Any, Path, History]) -> tuple[Any, Path, History]:
         learner_state, path, kept = loop
         stop = batch_min(jnp.where(watched, jnp.minimum(path.step + record.step_every, length), length))
-        learner_state, path = learner.advance(environment, learner_state, path, stop)
+        learner_state, path = learner.advance_if(active, environment, learner_state, path, stop)
         progress = learner.progress(learner_state)
         return (
             learner_state,
@@ -254,17 +254,16 @@ def _episode(environment: Environment, learner: Learner, state: RunState, active
             lambda loop: loop[1].step < length, to_next_snapshot, (state.learner, path, kept)
         )
     else:
-        learner_state, path = learner.advance(environment, state.learner, path, length)
+        learner_state, path = learner.advance_if(active, environment, state.learner, path, length)
     progress = learner.progress(learner_state)
     after = state._replace(
         episodes_done=episode,
         position=path.state,
         met=path.met,
-        learner=learner_state,
         window=window.with_episode(state.window, learner, episode, progress, environment.allowed),
     )
     kept = history.with_episode(kept, record, episode, active, progress)
-    return select(active, after, state)._replace(history=kept)
+    return select(active, after, state)._replace(learner=learner_state, history=kept)
 
 
 @jax.jit

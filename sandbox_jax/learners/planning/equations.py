@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sandbox_jax.core.operators import Kernel, boltzmann_policy, normalised, row_maxima, row_sums
+from sandbox_jax.core.operators import Kernel, boltzmann_policy, centred, normalised, row_maxima, row_sums
 from sandbox_jax.learners.planning.fitted_game import FittedGame, Tables
 from sandbox_jax.learners.planning.jacobian import Core, Jacobian
 
@@ -105,9 +105,7 @@ class Balance(NamedTuple):
 
     def disturbed(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> Array:
         """The gap's changes [2S, N] with those of the two kernels [S, A, B, N] and the rewards [S, A, N]. Linear."""
-        flows, of_q = self._changes(of_chances, of_prospects, of_rewards)
-        imbalance = (flows.sum((1, 2)) - self._kernel.arrivals(flows)) / self.traffic[:, None]
-        return jnp.concatenate([imbalance, -(self.greedy[:, :, None] * of_q).sum(1)])
+        return self._gaps(*self._changes(of_chances, of_prospects, of_rewards))
 
     def policy_change(self, of_values: Array) -> Array:
         """How far a change [S] of h moves the policy, by Hellinger's distance, over the agents and the states alike."""
@@ -117,18 +115,13 @@ class Balance(NamedTuple):
         distances = row_sums((jnp.sqrt(after) - jnp.sqrt(self.policy)) ** 2)
         return jnp.sqrt(2 * (self.mass * distances).sum() + 2 * distances.mean())
 
-    def by_directions(self) -> Array:
-        """[2S, K], the gap's slopes by μ's coordinates along the probes, through the tables alone."""
-        game = self.equations.game
-        return self.disturbed(*self._tilted(game.logit_slopes), game.reward_slopes)
-
     def jacobian(self) -> Jacobian:
         """The gap's slopes by (u, h)."""
         game, size, none = self.equations.game, len(self.mass), jnp.zeros_like(self.mass)
         by_mass, own_values = self.flows, none
         if game.own_slopes is not None:
             logits, rewards = (each[..., None] for each in game.own_slopes)
-            flows, of_q = self._changes(*self._tilted(logits), rewards)
+            flows, of_q = self._tilted(logits, rewards)
             by_mass, own_values = by_mass + flows[..., 0], (self.greedy * of_q[..., 0]).sum(-1)
         core = Core(
             game.successors,
@@ -147,23 +140,28 @@ class Balance(NamedTuple):
         columns = jnp.block([[ones, none], [-game.probes.centre / self.traffic, none], [none, ones]])
         rows = jnp.block([[self.mass, none], [self.restarts, none], [none, ones / size]])
         along = jnp.pad(game.probes.duals * self.tables.reach[None, :], ((0, 0), (0, size)))
-        return Jacobian(core, jnp.concatenate([self.by_directions(), columns.T], 1), jnp.concatenate([along, rows]))
+        by_directions = self._gaps(*self._tilted(game.logit_slopes, game.reward_slopes))
+        return Jacobian(core, jnp.concatenate([by_directions, columns.T], 1), jnp.concatenate([along, rows]))
 
     @property
     def _kernel(self) -> Kernel:
         return Kernel(self.tables.chances, self.equations.game.successors)
 
-    def _tilted(self, logits: Array) -> list[Array]:
-        """The two kernels' changes with those of the fitted logits [S, A, B, N]."""
-        logits = logits * self.tables.give[..., None]
+    def _gaps(self, of_flows: Array, of_q: Array) -> Array:
+        imbalance = of_flows.sum((1, 2)) - self._kernel.arrivals(of_flows)
+        return jnp.concatenate([imbalance / self.traffic[:, None], -row_sums(self.greedy[:, :, None] * of_q, 1)])
+
+    def _tilted(self, of_logits: Array, of_rewards: Array) -> tuple[Array, Array]:
+        """As `_changes`, from the changes of the fitted logits [S, A, B, N]."""
+        logits = of_logits * self.tables.give[..., None]
         kernels = (self.tables.chances[..., None], self.tables.prospects[..., None])
-        return [rows * (logits - (rows * logits).sum(2, keepdims=True)) for rows in kernels]
+        return self._changes(*(rows * centred(logits, rows, 2) for rows in kernels), of_rewards)
 
     def _changes(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> tuple[Array, Array]:
         """Of the flows [S, A, B, N] and of Q [S, A, N], at the same μ and h."""
         equations, kernel = self.equations, self._kernel
-        ahead = (of_prospects * kernel.at_arrivals(self.values)[..., None]).sum(2)
-        of_q = of_rewards / equations.scale + equations.game.discount * ahead
-        of_log_policy = self.sharpness * (of_q - (self.policy[:, :, None] * of_q).sum(1, keepdims=True))
+        ahead = row_sums(of_prospects * kernel.at_arrivals(self.values)[..., None], 2)
+        of_q = (of_rewards + equations.scale * equations.game.discount * ahead) / equations.scale
+        of_log_policy = self.sharpness * centred(of_q, self.policy[:, :, None], 1)
         movers = (self.mass[:, None] * self.policy)[:, :, None] * kernel.leaving()
         return self.flows[..., None] * of_log_policy[:, :, None, :] + movers[..., None] * of_chances, of_q

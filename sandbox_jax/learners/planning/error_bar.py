@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import math
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sandbox_jax.core.linear import product
+from sandbox_jax.core.operators import row_sums
 from sandbox_jax.estimation.shrinkage import ratio
 from sandbox_jax.learners.planning.equations import Balance
 from sandbox_jax.learners.planning.fit import Fit, Surprise
 
-# Draws of the noise, which give the bar to about a tenth; and draws that weigh the pairs, whose results are averaged
-# over the rounds.
-_DRAWS, _BACKWARD_DRAWS = 32, 8
+# Draws of the noise, one for each bit of a word; and draws that weigh the pairs, which are averaged over the rounds.
+_DRAWS, _BACKWARD_DRAWS = 32, 4
 # Draws are worked on together until they hold this many entries.
 _BATCH_ENTRIES = 2**20
 # The 95% point lies so many standard deviations above the mean: 1.645 for a sum of many errors, and 1.93 for the size
@@ -47,44 +49,57 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array) -> U
     roots = jnp.sqrt(chances * fit.moves.variances[:, :, None])[..., None]
     reward_errors = jnp.sqrt(fit.reward_noise() * fit.rewards.variances)[:, :, None]
 
-    def disturbed(normals: Array) -> Array:
-        """[2S, N], from standard normals [S, A, B + 1, N]: one for each move, and one for the reward."""
-        counts = roots * normals[:, :, :-1]
-        rows = counts - chances[..., None] * counts.sum(2, keepdims=True)
+    def disturbed(of_moves: Array, of_rewards: Array) -> Array:
+        """[2S, N], from errors of variance 1: [S, A, B, N] and [S, A, N]."""
+        counts = roots * of_moves
+        rows = counts - chances[..., None] * row_sums(counts, 2)[:, :, None]
         pooled = rows if game.pooling is None else game.pooling.pooled(rows)
-        return balance.disturbed(rows, pooled, reward_errors * normals[:, :, -1])
+        return balance.disturbed(rows, pooled, reward_errors * of_rewards)
 
-    shape = (*chances.shape[:2], chances.shape[2] + 1)
-    entries = shape[0] * shape[1] * shape[2]
-    # One stream, read from a later place for each draw and under fixed signs, is as good as a stream for each.
-    stream = jax.random.normal(key, (2 * entries + _DRAWS + size * _BACKWARD_DRAWS,), jnp.float32).astype(float)
-    signs, stream, weights = jnp.split(stream, [entries, 2 * entries + _DRAWS])
+    entries = chances.size + reward_errors.size
+    words, state_words = jnp.split(jax.random.bits(key, (entries + size,), jnp.uint32), [entries])
+    words = words.reshape(*chances.shape[:2], -1)
 
-    def forward(places: Array) -> Array:
-        normals = jnp.sign(signs)[:, None] * stream[jnp.arange(entries)[:, None] + places[None, :]]
-        return disturbed(normals.reshape(*shape, -1))
+    def forward(bits: Array) -> Array:
+        return disturbed(_signs(words[:, :, :-1], bits), _signs(words[:, :, -1], bits))
 
-    gaps = _in_batches(forward, jnp.arange(_DRAWS), entries)
+    gaps = _in_batches(forward, jnp.arange(_DRAWS, dtype=jnp.uint32), entries)
     missed = balance.disturbed(surprise.moves[..., None], surprise.moves[..., None], surprise.rewards)
     count = len(game.probes.duals)
     moved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1))[:size].T * balance.mass[None, :]
     draws, (misfit,), responses = jnp.split(moved, [_DRAWS, _DRAWS + 1])
-    lengths = jnp.abs(draws).sum(1)
-    mean, deviation = lengths.mean(), lengths.std(ddof=1)
+    variances = (draws**2).mean(0)
+    scales = ratio(jnp.ones(()), variances**0.25)
 
-    # The expected error is Σ σ(s), and a pair with n samples adds a term w / n to each σ(s)².
-    scales = ratio(balance.mass, (draws**2).mean(0) ** 0.25)[:, None]
-    worths = solve(jnp.pad(scales * weights.reshape(size, -1), ((0, size), (0, 0))), transposed=True)
+    # The expected error follows Σ σ(s), and a pair with n samples adds a term w / n to each σ(s)².
+    weights = (balance.mass * scales)[:, None] * _signs(state_words, jnp.arange(_BACKWARD_DRAWS, dtype=jnp.uint32))
+    worths = solve(jnp.pad(weights, ((0, size), (0, 0))), transposed=True)
 
     def backward(worths: Array) -> Array:
-        (slopes,) = jax.linear_transpose(disturbed, jax.ShapeDtypeStruct((*shape, worths.shape[1]), float))(worths)
-        return ratio((slopes[:, :, :-1] ** 2).sum(2), fit.moves.variances[:, :, None]) + ratio(
-            slopes[:, :, -1] ** 2, fit.rewards.variances[:, :, None]
-        )
+        like = (jax.ShapeDtypeStruct((*shape, worths.shape[1]), float) for shape in (chances.shape, chances.shape[:2]))
+        by_moves, by_rewards = jax.linear_transpose(disturbed, *like)(worths)
+        of_moves = ratio(row_sums(by_moves**2, 2), fit.moves.variances[:, :, None])
+        return of_moves + ratio(by_rewards**2, fit.rewards.variances[:, :, None])
 
     needs = _in_batches(backward, worths, entries).sum(-1)
-    noise = mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
+    noise = _upper_point(jnp.sqrt(variances).sum(), draws * scales[None, :])
     return Uncertainty(noise, jnp.abs(misfit).sum(), draws, responses, needs)
+
+
+def _signs(words: Array, bits: Array) -> Array:
+    """[..., N], ±1 by some bits [N] of random words [...]."""
+    return 1 - 2 * (words[..., None] >> jnp.expand_dims(bits, range(words.ndim)) & 1).astype(float)
+
+
+def _upper_point(spread: Array, scaled: Array) -> Array:
+    """The 95% point of Σ |x(s)| for normal errors x, from Σ σ(s) and from draws [N, S] of x / √σ.
+
+    Two errors with the correlation r have sizes with a covariance of about (1 − 2 / π) r² σ σ'.
+    """
+    overlaps = product(scaled, scaled.T) * (1 - jnp.eye(len(scaled)))
+    mean = math.sqrt(2 / math.pi) * spread
+    deviation = jnp.sqrt((1 - 2 / math.pi) * (overlaps**2).sum() / (len(scaled) * (len(scaled) - 1)))
+    return mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
 
 
 def _in_batches(function: Callable[[Array], Array], columns: Array, entries: int) -> Array:

@@ -60,16 +60,17 @@ class Exploration(NamedTuple):
 
 
 def _balanced(needs: Array, kernel: Kernel) -> Array:
-    """The needs [S, A] with each state's actions reweighted, by Sinkhorn's method, so that a path can keep to them."""
-    mass = row_sums(needs)
+    """The nearest shares [S, A] to the needs, in relative entropy, that a path can keep to: it leaves as it enters."""
 
     def tilted(pull: Array) -> Array:
-        return mass[:, None] * normalised(needs * jnp.exp(kernel.expect(pull)))
+        return needs * jnp.exp(kernel.expect(pull) - pull[:, None])
 
     def sweep(_: Array, pull: Array) -> Array:
-        return jnp.clip(pull + jnp.log(mass / (kernel.push(tilted(pull)) + _UNSTEERED * mass) * (1 + _UNSTEERED)), -_MOST_PULL, _MOST_PULL)
+        shares = tilted(pull)
+        return jnp.clip(pull + jnp.log(row_sums(shares) / kernel.push(shares)) / 2, -_MOST_PULL, _MOST_PULL)
 
-    return tilted(lax.fori_loop(0, _BALANCING_SWEEPS, sweep, jnp.zeros_like(mass)))
+    shares = tilted(lax.fori_loop(0, _BALANCING_SWEEPS, sweep, jnp.zeros_like(needs[:, 0])))
+    return shares / shares.sum()
 
 
 def ranks_of(q_values: Array, allowed: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.linear import product
-from sandbox_jax.core.operators import Kernel, normalised
+from sandbox_jax.core.operators import Kernel, centred, normalised, row_sums
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import lost_share
 from sandbox_jax.estimation.shrinkage import Pooling, ratio, real_share
@@ -76,7 +76,7 @@ class FittedGame(NamedTuple):
 
     def curvatures(self, reward_noise: Array) -> Array:
         """[2, S, A], the mean square of what a probe does to the moves and to the reward, in units of their noise."""
-        moves = (self.chances[..., None] * self.logit_slopes**2).sum(2).mean(-1)
+        moves = row_sums(self.chances[..., None] * self.logit_slopes**2, 2).mean(-1)
         rewards = (self.reward_slopes**2).mean(-1) / (reward_noise + 1e-60)
         return jnp.stack([moves, rewards])
 
@@ -144,7 +144,7 @@ def _logit_slopes(kernel: Kernel, slopes: Array, evidence: Array) -> Array:
     shared *= real_share(shared, ratio(jnp.ones(()), information), 1, information, (0,))
     # Rows keep their sum, so the logits' changes that these scores measure are relative to the row's mean.
     logits = away * kernel.at_arrivals(shared) * (1 - chances)
-    left = slopes - chances * (logits - (chances * logits).sum(2, keepdims=True))
+    left = slopes - chances * centred(logits, chances, 2)
     return logits + _shrunk_logits(kernel.weights, left, evidence)
 
 
@@ -152,9 +152,9 @@ def _reward_slopes(slopes: Array, evidence: Array, noise: Array, ranks: Array) -
     """[S, A, K], shrunk toward those of the actions that are played in the same state, and these toward 0."""
     variances = noise[:, :, None] * ratio(jnp.ones(()), evidence)
     weights = evidence / ranks[:, :, None] ** 2
-    weights = ratio(weights, weights.sum(1, keepdims=True))
-    shared, counts = (weights * slopes).sum(1, keepdims=True), evidence.sum(1, keepdims=True)
-    shared *= real_share(shared, (weights**2 * variances).sum(1, keepdims=True), 1, counts, (0, 1))
+    weights = weights * ratio(jnp.ones(()), row_sums(weights, 1))[:, None]
+    shared, counts = row_sums(weights * slopes, 1)[:, None], row_sums(evidence, 1)[:, None]
+    shared *= real_share(shared, row_sums(weights**2 * variances, 1)[:, None], 1, counts, (0, 1))
     return shared + real_share(slopes - shared, variances, 1, evidence, (0, 1)) * (slopes - shared)
 
 

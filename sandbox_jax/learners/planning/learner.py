@@ -69,12 +69,16 @@ class PlanningSandbox(Learner):
     def advance(
         self, environment: Environment, state: PlanningState, path: Path, stop: Array
     ) -> tuple[PlanningState, Path]:
-        # The driver discards what a finished run does here, so that run must not make its batch stop.
-        idle = (path.step == 0) & self.finished(state)
+        return self.advance_if(jnp.bool_(True), environment, state, path, stop)
+
+    def advance_if(
+        self, active: Array, environment: Environment, state: PlanningState, path: Path, stop: Array
+    ) -> tuple[PlanningState, Path]:
+        """A run that waits ends no block, so only its tally needs putting back, and not all its slopes."""
 
         def to_next_plan(loop: tuple[PlanningState, Path]) -> tuple[PlanningState, Path]:
             state, path = loop
-            walk, path = _walked(environment, state.plan, state.walk, path, stop, idle)
+            walk, path = _walked(environment, state.plan, state.walk, path, stop, ~active)
             shape, is_due = environment.with_met(path.met), _is_whole(walk.survey)
 
             def planned(state: PlanningState) -> PlanningState:
@@ -83,7 +87,9 @@ class PlanningSandbox(Learner):
             # Each test has one answer for a whole batch: `vmap` would otherwise copy the state at every turn.
             return only_if(~batch_min(~is_due), planned, state._replace(walk=walk)), path
 
-        return lax.while_loop(lambda loop: loop[1].step < stop, to_next_plan, (state, path))
+        after, path = lax.while_loop(lambda loop: loop[1].step < stop, to_next_plan, (state, path))
+        tally, taken = select(active, (after.walk.tally, after.walk.taken), (state.walk.tally, state.walk.taken))
+        return after._replace(walk=after.walk._replace(tally=tally, taken=taken)), path
 
     def progress(self, state: PlanningState) -> Progress:
         answer = state.plan.answer

@@ -10,7 +10,8 @@ from jax import Array
 from sandbox_jax.core.operators import as_float
 
 # Plans fall on these multiples of a power of ten, so that a round budget ends on one.
-_ROUND_NUMBERS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
+# Below a million, a plan takes longer than the steps before it, and there are fewer.
+_EARLY_NUMBERS, _LATE_NUMBERS, _LATE_POWER = (10, 15, 20, 30, 50, 70), (10, 12, 15, 20, 25, 30, 40, 50, 60, 80), 5
 # A plan's work follows the game's size, and so does the shortest round.
 _STEPS_PER_STATE, _STEPS_PER_PAIR = 64, 5
 # Counts are 32-bit.
@@ -54,7 +55,8 @@ def numbered(number: Array, num_states: int, num_actions: int) -> Round:
 def _ends(shortest: int) -> np.ndarray:
     """The samples at each plan, from 0 until rounds have their greatest length."""
     ends = [0]
-    for end in (10**power * number for power in range(9) for number in _ROUND_NUMBERS):
-        if shortest <= end - ends[-1] <= _LONGEST:
-            ends.append(end)
+    for power in range(9):
+        for number in _EARLY_NUMBERS if power < _LATE_POWER else _LATE_NUMBERS:
+            if shortest <= 10**power * number - ends[-1] <= _LONGEST:
+                ends.append(10**power * number)
     return np.array(ends)

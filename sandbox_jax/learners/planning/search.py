@@ -17,7 +17,7 @@ from sandbox_jax.learners.planning.equations import EXACT, Equations
 # A step this small, in log μ and in λh, leaves an error of about its square.
 _TOLERANCE = 3e-3
 # The steps for a root at a fixed τ, and for a point of the curve, whose corrections must also shrink by this.
-_MOST_SETTLING, _MOST_CORRECTIONS, _SHRINKING = 10, 5, 0.7
+_MOST_SETTLING, _MOST_CORRECTIONS, _SHRINKING = 20, 5, 0.7
 # The easiest game has twenty restarts to a step; each retreat eases λ tenfold; and the curve ends so far past log λ.
 EASIEST, _RETREAT, _LENGTH = 0.05, 2.3, 5.0
 _FIRST_STRIDE, _LONGEST_STRIDE, _SHORTEST_STRIDE = 0.5, 3.0, 1e-4

@@ -10,12 +10,12 @@ from jax import Array, lax
 from scipy import sparse
 
 from sandbox_jax.core import validation
-from sandbox_jax.core.operators import Kernel, in_working_precision, normalised
+from sandbox_jax.core.operators import Kernel
 from sandbox_jax.core.patience import Patience
 from sandbox_jax.core.stationary.sparse import communicating_classes
 from sandbox_jax.exact import linear
-from sandbox_jax.exact.equations import Equations
 from sandbox_jax.exact.findings import MIXED, MOST_MIXING_STEPS, Assumptions
+from sandbox_jax.exact.floor import floor_of_one_sample, linearised
 from sandbox_jax.exact.measures import best_response, population_step
 from sandbox_jax.exact.solver import Equilibrium
 from sandbox_jax.exact.solving import solve, solve_with_tables
@@ -81,6 +81,7 @@ def check(
         covered_steps=covered,
         lag=lag,
         broken_conditions=broken,
+        statistical_floor=floor_of_one_sample(model, sharp, first) / math.sqrt(learner.episodes * learner.episode_length),
     )
 
 
@@ -185,15 +186,8 @@ def _images(game: TabularGame, inverse_temperature: Array, points: Array) -> Arr
 def _growth(game: TabularGame, inverse_temperature: float, equilibrium: np.ndarray) -> float:
     if not linear.is_small(game):
         return math.nan
-    matrix = np.asarray(_jacobian(game, inverse_temperature, equilibrium))
+    matrix = linearised(game, inverse_temperature, equilibrium)[0]
     (by_mass, by_values), (values_by_mass, values_by_values) = (np.hsplit(half, 2) for half in np.vsplit(matrix, 2))
     # Eliminating the values leaves the Jacobian of μ − F(μ).
     reduced = by_mass - by_values @ np.linalg.solve(values_by_values, values_by_mass)
     return float(-np.linalg.eigvals(reduced).real.min()) if np.isfinite(reduced).all() else math.nan
-
-
-@jax.jit
-def _jacobian(game: TabularGame, inverse_temperature: Array, equilibrium: Array) -> Array:
-    equations = Equations.of(in_working_precision(game), inverse_temperature)
-    x = equations.point(normalised(equilibrium))
-    return linear.matrix_of(jax.linearize(equations.gap, x)[1], x, linear.table_entries(game))

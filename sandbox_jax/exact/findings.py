@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from sandbox_jax.core.messages import describe_regret, describe_uncertainty
+from sandbox_jax.core.messages import describe_floor, describe_regret, describe_uncertainty
 from sandbox_jax.exact.solver import CAUSES, Equilibrium
 from sandbox_jax.games.base import Game
 from sandbox_jax.learners import Learner, Sandbox
@@ -37,6 +37,8 @@ class Assumptions:
         covered_steps: What `Sandbox`'s steps on μ add up to; NaN for another learner, like `lag`.
         lag: The L1 distance that is left after those.
         broken_conditions: The theory's conditions on the learner's constants that these do not meet.
+        statistical_floor: The L1 error of μ that the noise of counted moves leaves after the learner's samples, if
+            those are spent as well as can be. NaN past 2,000 states.
     """
 
     game: Game
@@ -52,6 +54,7 @@ class Assumptions:
     covered_steps: float
     lag: float
     broken_conditions: list[str]
+    statistical_floor: float
 
     def __str__(self) -> str:
         findings = [
@@ -61,6 +64,9 @@ class Assumptions:
             self._contraction(),
             self._mixing(),
         ]
+        if math.isfinite(self.statistical_floor):
+            samples = self.learner.episodes * self.learner.episode_length
+            findings.append((f"Samples: {describe_floor(self.statistical_floor, samples)}", ""))
         if uncertainty := float(self.equilibria[0].uncertainty):
             unseen = "The other findings are those of the tables near it, which lack any move too rare to be sampled."
             findings.insert(0, (f"Tables: {describe_uncertainty(uncertainty)} {unseen}", ""))

@@ -18,6 +18,7 @@ from sandbox_jax.report.figures import mean_field_figure, png_of
 from sandbox_jax.report.rankings import failures, ranking, runs_table
 from sandbox_jax.report.settings import (
     at_place,
+    floor_text,
     label,
     parameters,
     score_title,
@@ -62,6 +63,7 @@ def _page(results: xr.Dataset, table_file: str) -> str:
         attrs=results.attrs,
         table_file=table_file,
         regret=_regret(best),
+        floor=floor_text(at_place(results, ranked.index[0])),
         versions=unlike_versions(results),
         score=score_title(results),
         measured="mean_field_error" in results,

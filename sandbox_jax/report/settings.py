@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from sandbox_jax.core.messages import describe_uncertainty
+from sandbox_jax.core.messages import describe_floor, describe_uncertainty
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import LEARNER, SETTING
 
@@ -142,3 +142,12 @@ def uncertainty_text(results: xr.Dataset) -> str:
     if "exact_uncertainty" not in results or results["exact_uncertainty"].isnull().all():
         return ""
     return f"{describe_uncertainty(float(results['exact_uncertainty'].max()))} Smaller errors cannot be told apart."
+
+
+def floor_text(setting: xr.Dataset) -> str:
+    """What the statistical floor of one setting's runs says; empty if that is not known."""
+    if "statistical_floor" not in setting or not (known := np.isfinite(setting["statistical_floor"].values)).any():
+        return ""
+    # Runs that stop at a tolerance differ in their samples.
+    floors, samples = (setting[name].values[known] for name in ("statistical_floor", "samples"))
+    return describe_floor(float(floors[samples.argmax()]), samples.max())

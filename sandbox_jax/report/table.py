@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.report.settings import best_settings, grid_keys, label, share_text, spread, tidy, uncertainty_text
+from sandbox_jax.report.settings import best_settings, floor_text, grid_keys, label, share_text, spread, tidy, uncertainty_text
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.results import unlike_versions
 
@@ -46,7 +46,7 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
 
     source = "to the exact equilibrium" if measured else "to the best response estimated from each run's own samples"
     lines = [f"L1 distances {source}: the median (10% to 90%) over seeds. The policy's is weighted by state mass."]
-    lines += filter(None, [uncertainty_text(results)])
+    lines += filter(None, [uncertainty_text(results), floor_text(settings[0]) if len(settings) == 1 else ""])
     lines.append(
         "Regret is what the policy gives up against a best response, as a share of what random play would: "
         "0% at Nash, and lower as inverse_temperature rises."

@@ -35,7 +35,62 @@ def _from_1(arrays: Arrays, learner: Learner, game_of: Callable[[int], Game]) ->
     return arrays
 
 
-_STEPS = {1: _from_1}
+def _from_2(arrays: Arrays, learner: Learner, game_of: Callable[[int], Game]) -> Arrays:
+    """The planner keeps its counts and its answer, and begins a round about that answer with no slopes yet."""
+    if not isinstance(learner, PlanningSandbox):
+        return arrays
+    moves, visits, rewards = (arrays[f"learner.counts.{name}"] + arrays[f"block.{name}"] for name in _TALLY)
+    (rows, size, actions, slots), answer = moves.shape, arrays["window.sums.mean_field"]
+    centre, each = np.maximum(answer, 1e-12), np.divide(1, visits, out=np.zeros_like(visits), where=visits > 0)
+    allowed, probes, pairs = arrays["learner.allowed"], size if size <= 32 else 10, (size, actions)
+    waves = np.sqrt(2 / size) * np.cos(np.outer(np.arange(1, 9), np.arange(size) + 0.5) * np.pi / size)
+    basis = np.eye(size) if size <= 32 else waves
+    zeros = {
+        "plan.stride": (size,),
+        "fit.move_slopes": (*pairs, slots, probes),
+        "fit.reward_slopes": (*pairs, 1, probes),
+        "fit.evidence": (*pairs, probes),
+        "survey.contrasts": (probes, *pairs, slots),
+        **dict.fromkeys(("fit.scatter", "survey.scatter"), (2, *pairs)),
+        **dict.fromkeys(("survey.tries", "survey.earnings"), (2 * probes, *pairs)),
+        **dict.fromkeys(("survey.blocks", "block.steps"), ()),
+        **dict.fromkeys(("survey.probed_moves", "survey.centre.moves", "block.moves"), (*pairs, slots)),
+        **{f"{part}.{name}": pairs for part in ("survey.centre", "block") for name in _TALLY[1:]},
+    }
+    return {
+        **arrays,
+        **{name: np.zeros((rows, *shape)) for name, shape in zeros.items()},
+        "plan.number": _plans_to_reach(arrays["learner.samples"] + arrays["block.steps"], size, actions),
+        "plan.centre": centre,
+        "plan.basis": np.broadcast_to(basis, (rows, *basis.shape)),
+        "fit.moves.means": moves * each[..., None],
+        "fit.rewards.means": (rewards * each)[..., None],
+        **dict.fromkeys(("fit.visits", "fit.moves.weights", "fit.rewards.weights"), visits),
+        **dict.fromkeys(("fit.moves.variances", "fit.rewards.variances"), each),
+        "fit.flatness": np.ones((rows, 2, *pairs)),
+        "answer.point": np.hstack([np.log(centre), 0 * centre, np.full((rows, 1), 0.05)]),
+        "answer.mean_field": answer,
+        "answer.error_bar": arrays["window.sums.error_bar"],
+        **{f"answer.{name}": arrays[f"learner.{name}"] for name in ("q_values", "level")},
+        **{f"answer.tally.{name}": table for name, table in zip(_TALLY, (moves, visits, rewards), strict=True)},
+        "exploration.behaviour": arrays["learner.behaviour"],
+        "exploration.values": arrays["learner.exploration_values"],
+        "exploration.needs": allowed / allowed.sum(-1, keepdims=True) / size,
+    }
+
+
+def _plans_to_reach(samples: np.ndarray, size: int, actions: int) -> np.ndarray:
+    """Rounded up, so that a round budget still holds its last plan."""
+    ends = [0]
+    for power in range(9):
+        for number in (10, 15, 20, 30, 50, 70) if power < 5 else (10, 12, 15, 20, 25, 30, 40, 50, 60, 80):
+            if max(64, 5 * actions) * size <= 10**power * number - ends[-1] <= 10**9:
+                ends.append(10**power * number)
+    return np.searchsorted(ends, samples)
+
+
+_STEPS = {1: _from_1, 2: _from_2}
+_TALLY = ("moves", "visits", "reward_sums")
 _PLANNER_1 = {
     "learner.plan.appeal": "learner.exploration_values",
     "learner.plan.steering.way": "learner.steering.residual",

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 # Of every file in a sweep's folder. docs/development.md says when it rises.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The version of its learner that began each run, and the one that ended it.
 VERSIONS = ("first_learner_version", "learner_version")
 

@@ -11,7 +11,7 @@ import jax
 from sandbox_jax.learners import BlockLearner, Learner, PlanningSandbox, Sandbox
 from sandbox_jax.learners.stepwise import Stepwise
 
-_TALLY = "moves visits reward_sums"
+_TALLY, _LEVEL = "moves visits reward_sums", "means weights variances"
 _PROGRESS = "mean_field policy q_values tally.moves tally.visits tally.reward_sums error_bar"
 
 
@@ -25,21 +25,31 @@ _RUN = {
     **_under("window.sums.", "window.sums.", _PROGRESS),
     **_under("window.lost.", "window.lost.", _PROGRESS),
     **_under("history.", "history.", "episode mean_field policy q_values step step_q_values step_transitions"),
-    **_under("block.", "learner.evidence.tally.", _TALLY),
-    "block.q_values": "learner.evidence.q_values",
-    "block.steps": "learner.taken",
 }
 _LEARNERS: dict[type, dict[str, str]] = {
+    BlockLearner: {
+        **_under("block.", "learner.evidence.tally.", _TALLY),
+        "block.q_values": "learner.evidence.q_values",
+        "block.steps": "learner.taken",
+    },
     Sandbox: {
         **_under("learner.", "learner.own.", "mean_field policy q_values pushed"),
         "learner.episode_mean_field": "learner.own.first.0",
         "learner.episode_policy": "learner.own.first.1",
     },
     PlanningSandbox: {
-        **_under("learner.", "learner.own.", "samples q_values level behaviour exploration_values explored allowed"),
-        **_under("learner.counts.", "learner.own.counts.", _TALLY),
-        **_under("learner.steering.", "learner.own.steering.", "anchor shown share weight residual gain"),
-        **_under("learner.fluctuation.", "learner.own.fluctuation.", "recent moments past remaining"),
+        **_under("learner.", "learner.", "explored allowed"),
+        **_under("plan.", "learner.plan.", "number centre basis stride"),
+        **_under("fit.", "learner.plan.fit.", "move_slopes reward_slopes evidence flatness visits scatter"),
+        **_under("fit.moves.", "learner.plan.fit.moves.", _LEVEL),
+        **_under("fit.rewards.", "learner.plan.fit.rewards.", _LEVEL),
+        **_under("answer.", "learner.plan.answer.", "point mean_field q_values level error_bar"),
+        **_under("answer.tally.", "learner.plan.answer.tally.", _TALLY),
+        **_under("survey.", "learner.walk.survey.", "blocks probed_moves contrasts tries earnings scatter"),
+        **_under("survey.centre.", "learner.walk.survey.centre.", _TALLY),
+        **_under("exploration.", "learner.walk.exploration.", "behaviour values needs"),
+        **_under("block.", "learner.walk.tally.", _TALLY),
+        "block.steps": "learner.walk.taken",
     },
     Stepwise: {
         **_under("learner.estimates.", "learner.own.estimates.", "mean_field q_values last_pair last_reward"),
@@ -54,7 +64,7 @@ def stored_names(learner: Learner, state: Any) -> list[str | None]:
     """For each leaf of a `RunState` between episodes, its name in a checkpoint; None for one that is not stored."""
     tables = [_RUN, *(table for kind, table in _LEARNERS.items() if isinstance(learner, kind))]
     is_blockwise = isinstance(learner, BlockLearner)
-    listed = {path: name for table in tables for name, path in table.items() if is_blockwise or "learner." not in path}
+    listed = {path: name for table in tables for name, path in table.items()}
 
     def name_of(path: str) -> str | None:
         # An episodic learner has no open block between episodes.

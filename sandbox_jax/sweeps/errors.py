@@ -16,6 +16,7 @@ from sandbox_jax.core import devices, memory
 from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.limits import core_count
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, in_working_precision
+from sandbox_jax.exact.floor import floor_of_one_sample
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.exact.solving import solve_with_tables
@@ -61,10 +62,11 @@ class Problems(NamedTuple):
 
 
 class _Solved(NamedTuple):
-    """An equilibrium; and for a simulator, the tables that stand in for it there."""
+    """An equilibrium; for a simulator, the tables that stand in for it there; and one sample's floor."""
 
     equilibrium: exact.Equilibrium
     tables: TabularGame | None = None
+    floor: np.float64 = np.float64(np.nan)
 
 
 class Equilibria:
@@ -92,6 +94,11 @@ class Equilibria:
                 [_exploitability(placed[key], *run) for key, *run in zip(keys, policies, mean_fields, strict=False)]
             )
 
+    def floors(self, problems: Problems, count: int) -> np.ndarray:
+        """The statistical floors of one sample, for the first runs [count]."""
+        keys, found = self._known(problems, count)
+        return np.array([found[key].floor for key in keys])
+
     def _known(self, problems: Problems, count: int) -> tuple[list[bytes], dict[bytes, _Solved]]:
         """The first lanes' keys, and the answer for each."""
         keys = problems.keys(count)
@@ -101,6 +108,8 @@ class Equilibria:
             found: dict[bytes, Any] = {key: self._solved.get(key) for key in lanes}
             if new := [key for key, known in found.items() if known is None]:
                 answers = _all_solved(problems, [lanes[key] for key in new], None, self._solves_many)
+                if not self._solves_many:
+                    answers = [_with_floor(problems, lanes[key], each) for key, each in zip(new, answers, strict=True)]
                 found.update(zip(new, answers, strict=True))
                 if len(self._solved) * (len(new[0]) + memory.tree_bytes(answers[0])) > _REMEMBERED_BYTES:
                     self._solved.clear()
@@ -115,7 +124,7 @@ class Equilibria:
         distances = np.where(nearest.converged, np.abs(mean_fields - nearest.mean_field).sum(-1), np.inf)
         strays = np.flatnonzero((converged & (distances > _ELSEWHERE + nearest.uncertainty))[:count]).tolist()
         are_many = len(strays) >= _AT_ONCE and mean_fields.shape[1] <= MOST_MATRIX_STATES and not problems.samples
-        for lane, (other, _) in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
+        for lane, (other, *_) in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
             if other.converged and np.abs(mean_fields[lane] - other.mean_field).sum() < distances[lane]:
                 for field, value in zip(nearest, other, strict=True):
                     np.asarray(field)[lane] = value
@@ -145,6 +154,16 @@ def _all_solved(problems: Problems, lanes: list[int], starts: Any, at_once: bool
     with ThreadPoolExecutor(core_count()) as pool:
         parts = pool.map(solved, (lanes[first : first + _AT_ONCE] for first in range(0, len(lanes), _AT_ONCE)))
         return [each for part in parts for each in part]
+
+
+def _with_floor(problems: Problems, lane: int, solved: _Solved) -> _Solved:
+    """A large game's floor would take longer than a run, and is left to `check`."""
+    game = problems.game(lane) if solved.tables is None else solved.tables
+    if not (solved.equilibrium.converged and is_small(game)):
+        return solved
+    with jax.default_device(devices.host_device()):
+        floor = floor_of_one_sample(game, problems.inverse_temperatures[lane], solved.equilibrium)
+    return solved._replace(floor=np.float64(floor))
 
 
 def _by_compiled(problems: Problems, lanes: list[int], starts: Any) -> list[exact.Equilibrium]:

@@ -229,6 +229,8 @@ class Program:
         runs, errors = jax.device_get((runs, errors))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:]) | errors
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
+        if self.with_errors:
+            arrays["statistical_floor"] = self._equilibria.floors(*own) / np.sqrt(arrays["samples"])
         return Rows(
             batch.runs,
             arrays | self._versions(batch),

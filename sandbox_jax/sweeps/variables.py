@@ -38,6 +38,7 @@ _ERRORS = {
     "exact_policy": _PAIR,
     "exact_residual": (),
     "exact_uncertainty": (),
+    "statistical_floor": (),
     "mean_field_error": (),
     "policy_error": (),
     "weighted_policy_error": (),

@@ -17,6 +17,7 @@ _HORIZON_DISCOUNT = 0.95
 _SWEEPS = 6
 # This share of the steps follows the needs alone, so a wrong estimate of the kernel cannot trap the path.
 _UNSTEERED = 0.2
+# Balancing needs no accuracy. A state that no move enters would be pulled at without end.
 _BALANCING_SWEEPS, _MOST_PULL = 40, 15.0
 
 

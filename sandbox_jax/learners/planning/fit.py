@@ -18,7 +18,10 @@ from sandbox_jax.learners.planning.survey import Survey
 
 # The two sides of a probe are taken to agree while they differ by less than about ten standard errors.
 _LIMITER_SLACK = 100
+# A reward that a round has not seen again is lowered by so many times the error of those that it has.
 _CAUTION = 2
+# So many of a state's best actions lie far from any cliff in the rewards, as a rule.
+_LEADING_ACTIONS = 5
 
 
 class Level(NamedTuple):
@@ -91,7 +94,7 @@ def with_levels(fit: Fit, survey: Survey, kept: Array, ranks: Array) -> tuple[Fi
     size = jnp.abs(_merged(centre_rewards, probed_rewards, old_rewards).means)
     unit = fit.reward_noise()[:, :, None] + (1e-9 * size) ** 2 + 1e-60
     rewards, of_rewards = _checked(centre_rewards, probed_rewards, old_rewards, unit, jnp.ones_like(unit))
-    # The max over actions would seek out stale rewards that are too high. So those not seen again lose what others erred by.
+    # The max over actions would seek out stale rewards that are too high.
     is_fresh = survey.centre.visits > 0
     weights = is_fresh / ranks**2
     error = ratio((weights * jnp.abs(of_rewards[..., 0])).sum(), weights.sum())
@@ -99,20 +102,19 @@ def with_levels(fit: Fit, survey: Survey, kept: Array, ranks: Array) -> tuple[Fi
     return fit._replace(moves=moves, rewards=rewards), Surprise(of_moves, of_rewards)
 
 
-def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, is_leading: Array, own: Any) -> Fit:
+def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Array, own: Any) -> Fit:
     """With a round's slopes, once its levels are in. Old and new count by their samples, unless rewards disagree.
 
     Args:
-        is_leading: [S, A], the few best actions of each state.
+        ranks: [S, A], 1 for the best action of each state.
         own: On a large game, the slopes [S, A, B] and [S, A, 1] by the own state's log mass, as a function of the fit.
     """
     ahead, behind = (jnp.moveaxis(as_float(survey.tries[side::2]), 0, -1) for side in (0, 1))
     count, relative = len(probes.duals), (probes.displacements / probes.centre[None, :]).T[:, None, :]
     is_direction = jnp.arange(ahead.shape[-1])[None, None, :] < count
-    # One side cannot tell a slope from a jump. It serves for the best actions, which lie far from cliffs as a rule,
-    # and for the patterns, which check each other.
-    has_both = ahead * behind > 0
-    tries = jnp.where(has_both, 4 * ratio(ahead * behind, ahead + behind), (is_leading[:, :, None] | ~is_direction) * (ahead + behind))
+    # One side cannot tell a slope from a jump. It serves for the best actions, and the patterns check each other.
+    has_both, needs_one = ahead * behind > 0, (ranks[:, :, None] <= _LEADING_ACTIONS) | ~is_direction
+    tries = jnp.where(has_both, 4 * ratio(ahead * behind, ahead + behind), needs_one * (ahead + behind))
     tries = jnp.where(survey.centre.visits[:, :, None] > 0, tries, 0)
     # A pattern's slope is by the own state's mass, which it changes by so much.
     stretch = jnp.where(is_direction, 1, relative)

@@ -15,11 +15,14 @@ from sandbox_jax.estimation.doubt import lost_share
 from sandbox_jax.estimation.shrinkage import Pooling, ratio, real_share
 from sandbox_jax.learners.planning.fit import Fit
 from sandbox_jax.learners.planning.probes import Probes, is_spanned
+from sandbox_jax.learners.planning.rounds import Round
 
 # The trust region: a state's mass counts for at most so many times the centre's, and a logit changes by at most this.
 _MOST_GROWTH, _MOST_TILT = 30.0, 2.0
 # The two patterns agree once their correlation passes so many standard errors.
 _SURE = 3.0
+# A pair that only the probes have tried still needs a level.
+_LEAST_FLATNESS = 1e-6
 
 
 class Tables(NamedTuple):
@@ -74,7 +77,7 @@ class FittedGame(NamedTuple):
         slopes = (slopes * jnp.sqrt(weights)[:, :, None, None]).reshape(-1, slopes.shape[-1])
         return product(slopes.T, slopes)
 
-    def curvatures(self, reward_noise: Array) -> Array:
+    def effects(self, reward_noise: Array) -> Array:
         """[2, S, A], the mean square of what a probe does to the moves and to the reward, in units of their noise."""
         moves = row_sums(self.chances[..., None] * self.logit_slopes**2, 2).mean(-1)
         rewards = (self.reward_slopes**2).mean(-1) / (reward_noise + 1e-60)
@@ -116,6 +119,20 @@ def fitted_game(shape: Shape, fit: Fit, probes: Probes, ranks: Array) -> FittedG
         _logit_slopes(Kernel(chances, shape.successors), fit.move_slopes[..., :count], evidence),
         _reward_slopes(fit.reward_slopes[:, :, 0, :count], evidence, fit.reward_noise(), ranks),
         None if is_spanned(shape.num_states) else _own_slopes(fit, count),
+    )
+
+
+def carried(fit: Fit, game: FittedGame, centre: Array, last: Round) -> Fit:
+    """The fit with its levels taken along the slopes to a new centre [S], and with the worth of the probes' steps."""
+    tables = game.at(jnp.log(centre))
+    # Slopes of moves are noisy and shrunk, so they leave old counts behind. Where there are any, those fade faster.
+    fading = jnp.where((game.logit_slopes != 0).any(), last.kept**2, 1)
+    # A probe's bias is about δ times its effect. Its steps count fully while that is under the noise of the mean.
+    biases = fit.visits[None] * last.amplitude**2 * game.effects(fit.reward_noise())
+    return fit._replace(
+        moves=fit.moves._replace(means=tables.chances, weights=fading * fit.moves.weights),
+        rewards=fit.rewards._replace(means=tables.rewards[:, :, None]),
+        flatness=jnp.maximum(1 / (1 + biases), _LEAST_FLATNESS),
     )
 
 

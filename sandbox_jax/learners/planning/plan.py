@@ -18,7 +18,7 @@ from sandbox_jax.learners.planning.equations import Equations
 from sandbox_jax.learners.planning.error_bar import uncertainty
 from sandbox_jax.learners.planning.exploration import Exploration, ranks_of
 from sandbox_jax.learners.planning.fit import Fit
-from sandbox_jax.learners.planning.fitted_game import fitted_game, own_changes
+from sandbox_jax.learners.planning.fitted_game import carried, fitted_game, own_changes
 from sandbox_jax.learners.planning.jacobian import is_on_host
 from sandbox_jax.learners.planning.search import EASIEST, search
 from sandbox_jax.learners.planning.survey import Survey
@@ -27,12 +27,10 @@ from sandbox_jax.learners.planning.survey import Survey
 _ROUNDING, WHOLE_SIMPLEX = 2e-6, 2.0
 # The Newton steps of one plan. A large game's are dear, and the next plan goes on from where this one stopped.
 _MOST_STEPS, _MOST_HOST_STEPS = 400, 100
-# A state shown empty can change the game in kind, as when an epidemic dies out. So in a round none loses more than this.
+# A state shown empty can change the game in kind, as when an epidemic dies out. So a round leaves each this share.
 _LEAST_KEPT = 1 / 8
-# The centre goes at least this share of its way.
-_LEAST_PACE = 0.1
-_FIRST_RADIUS = 0.5
-_LEADING_ACTIONS = 5
+# The centre goes at least this share of its way. Its first stride, by a fit that nothing has tested, is at most this.
+_LEAST_PACE, _FIRST_RADIUS = 0.1, 0.5
 
 
 class Answer(NamedTuple):
@@ -110,50 +108,59 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     shape, size, kept, shown = Shape(**fields), len(plan.centre), plan.round().kept, plan.probes()
     ranks, own = ranks_of(plan.answer.q_values, shape.allowed), functools.partial(own_changes, count=len(shown.duals))
     fit, surprise = fitting.with_levels(plan.fit, survey, kept, ranks)
-    fit = fitting.with_slopes(fit, survey, kept, shown, ranks <= _LEADING_ACTIONS, own)
+    fit = fitting.with_slopes(fit, survey, kept, shown, ranks, own)
     game = fitted_game(shape, fit, shown, ranks)
 
     equations = Equations.of(game, inverse_temperature)
     units = jnp.ones(2 * size + 1).at[size:-1].set(equations.scale)
-    found = search(equations, plan.answer.point / units, _MOST_HOST_STEPS if is_on_host(game.successors) else _MOST_STEPS)
+    most_steps = _MOST_HOST_STEPS if is_on_host(game.successors) else _MOST_STEPS
+    found = search(equations, plan.answer.point / units, most_steps)
     # The draws differ from run to run, so that no game's bars all err alike.
     seed = (survey.centre.visits.ravel() * jnp.arange(1, shape.allowed.size + 1, dtype=jnp.int32)).sum(dtype=jnp.int32)
     doubt = uncertainty(equations.at(found.before), fit, surprise, jax.random.key(seed, impl="threefry2x32"))
     balance = equations.at(found.point)
     mean_field, tables = normalised(balance.mass), balance.tables
 
-    # The fit's error for each unit that μ moves, as the last move showed it. A plan leans on it for the next.
-    leaning, way = jnp.where(plan.number > 0, ratio(doubt.misfit, jnp.abs(plan.stride).sum()), 1), mean_field - plan.centre
-    bar = jnp.hypot(doubt.noise, leaning * jnp.abs(way).sum())
-    bar = jnp.where(found.is_root & (plan.number > 0) & (bar < WHOLE_SIMPLEX), jnp.maximum(bar, _ROUNDING), WHOLE_SIMPLEX)
+    # The fit's error for each unit that μ moves, as the last stride showed it.
+    leaning = jnp.where(plan.number > 0, ratio(doubt.misfit, jnp.abs(plan.stride).sum()), 1)
+    way = mean_field - plan.centre
+    # The answer lies that far from where the game was seen. No stride shows the curvature, which is taken to be 1.
+    distance = jnp.abs(way).sum()
+    bar = jnp.sqrt(doubt.noise**2 + (leaning * distance) ** 2 + distance**4)
+    is_known = found.is_root & (plan.number > 0) & (bar < WHOLE_SIMPLEX)
     answer = Answer(
         found.point * units,
         mean_field,
         jnp.where(game.tried, equations.scale * balance.q_values, -jnp.inf),
         (equations.offset + equations.scale * shape.discount * balance.values.mean()) / (1 - shape.discount),
-        bar,
+        jnp.where(is_known, jnp.maximum(bar, _ROUNDING), WHOLE_SIMPLEX),
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
         plan.answer.debug.at[plan.number].set(jnp.stack([found.steps, found.point[-1], doubt.noise, leaning, jnp.abs(way).sum(), jnp.abs(game.logit_slopes).max(), fit.moves.weights.sum()/fit.visits.sum(), 0. if game.pooling is None else game.pooling.of_pairs.mean()])),
     )
 
-    # Were that error all a feedback that the fit lacks, this share of the way would just undo it.
-    pace = jnp.where(leaning < 1 / _LEAST_PACE - 1, 1 / (1 + leaning), _LEAST_PACE)
-    length, last = jnp.abs(way).sum(), jnp.abs(plan.stride).sum()
-    has_overshot = ((way * plan.stride / plan.centre).sum() < 0) & (length > last / 2)
-    radius = jnp.where(plan.number > 0, jnp.where(has_overshot, last / 2, 2 * last), _FIRST_RADIUS)
-    pace = jnp.minimum(pace, jnp.maximum(radius, plan.round().amplitude / 2) / length)
-    centre = normalised(jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS)))
-    basis = plan.basis
+    centre, basis = _next_centre(plan, way, leaning), plan.basis
     if not probes.is_spanned(size):
         changes = jnp.concatenate([way[None], doubt.responses[:1], doubt.draws])
         basis = probes.next_basis(shown, centre, game.overlaps(fit.visits / ranks**2, equations.scale), changes)
         basis = select(jnp.isfinite(basis).all(), basis, plan.basis)
     after = Plan(plan.number + 1, centre, basis, centre - plan.centre, fit, answer)
-    moved = game.at(jnp.log(centre))
-    fit = fit._replace(
-        moves=fit.moves._replace(means=moved.chances), rewards=fit.rewards._replace(means=moved.rewards[:, :, None]),
-        flatness=jnp.maximum(1 / (1 + fit.visits[None] * plan.round().amplitude ** 2 * game.curvatures(fit.reward_noise())), 1e-6),
+    after = after._replace(fit=fitting.turned(carried(fit, game, centre, plan.round()), shown, after.probes()))
+    exploration = exploration.with_needs(
+        doubt.needs,
+        mean_field[:, None] * balance.policy,
+        ranks_of(answer.q_values, shape.allowed),
+        jnp.minimum(answer.error_bar, 1),
+        Kernel(game.chances, game.successors),
     )
-    after = after._replace(fit=fitting.turned(fit, shown, after.probes()))
-    exploration = exploration.with_needs(doubt.needs, mean_field[:, None] * balance.policy, ranks_of(answer.q_values, shape.allowed), jnp.minimum(bar, 1), Kernel(game.chances, game.successors))
     return jax.tree.map(lambda new, old: new.astype(old.dtype), (after, exploration), arguments[2::2])
+
+
+def _next_centre(plan: Plan, way: Array, leaning: Array) -> Array:
+    """[S], part of the `way` [S] to the answer, within a radius that doubles until a stride has to be taken back."""
+    # Were the fit's error all a feedback that it lacks, this share of the way would just undo it.
+    pace = jnp.where(leaning < 1 / _LEAST_PACE - 1, 1 / (1 + leaning), _LEAST_PACE)
+    length, last = jnp.abs(way).sum(), jnp.abs(plan.stride).sum()
+    has_overshot = ((way * plan.stride / plan.centre).sum() < 0) & (length > last / 2)
+    radius = jnp.where(plan.number > 0, jnp.where(has_overshot, last / 2, 2 * last), _FIRST_RADIUS)
+    pace = jnp.minimum(pace, jnp.maximum(radius, plan.round().amplitude / 2) / length)
+    return normalised(jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS)))

@@ -20,6 +20,7 @@ _MOST_SPANNED_STATES, _DIRECTIONS = 32, 8
 KEPT_DIRECTIONS = 4
 # Two independent estimates of one slope show whether it is real.
 _PATTERNS = 2
+# The lengths of the directions' blocks, and then of the patterns'.
 _SHARES = (8, 2, 1, 1, 1, 1, 1, 1, 2, 2)
 # No probe changes a state's mass by more than this share: a state shown empty can change the game in kind.
 _MOST_CHANGE = 0.5

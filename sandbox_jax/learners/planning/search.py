@@ -25,6 +25,7 @@ _FIRST_STRIDE, _LONGEST_STRIDE, _SHORTEST_STRIDE = 0.5, 3.0, 1e-4
 _GROWTH, _SHORTENING = (2, 2, 2, 1.6, 1.2, 0.9), 0.4
 # A sharper turn of the tangent may be a jump to another branch.
 _LEAST_COSINE = 0.7
+# By Hellinger's distance in μ.
 _LONGEST_STEP = 1.0
 # What is left of a mass that a step would take below 0, and the least of any.
 _CUT, _LEAST_MASS = 0.1, 1e-14

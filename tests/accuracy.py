@@ -1,6 +1,6 @@
 """Measure the docs' figures of accuracy. The tests hold smaller samples of the same to their targets.
 
-python tests/accuracy.py planning
+python tests/accuracy.py planning [PART ...]
 python tests/accuracy.py verdict LEARNER FIRST_SEED LAST_SEED
 """
 
@@ -8,6 +8,7 @@ import functools
 import sys
 
 import jax
+import maps
 import numpy as np
 import random_games
 
@@ -50,42 +51,49 @@ def on_hard_games(kind, seeds):
 def verdict(learner, first, last):
     seeds = np.arange(int(first), int(last))
     errors, runs = on_hard_games(LEARNERS[learner], seeds.tolist())
-    for name, chosen in (("Within 0.02", errors < 0.02), ("Beyond 0.1", errors > 0.1)):
+    for name, chosen in (("Within 0.02", errors < 0.02), ("Beyond 0.05", errors > 0.05), ("Beyond 0.1", errors > 0.1)):
         print(f"{name}: {runs.converged[chosen].sum()} of {chosen.sum()} called converged.")
     print("Wrongly called converged:", *seeds[runs.converged & (errors > 0.1)])
     for place, kind in enumerate(random_games.KINDS):
         chosen = seeds % len(random_games.KINDS) == place
-        line = f"{kind}: median error {np.median(errors[chosen]):.4f}, {(errors[chosen] > 0.1).mean():.0%} over 0.1"
+        line = f"{kind}: median error {np.median(errors[chosen]):.4f}, {(errors[chosen] > 0.02).sum()} over 0.02"
         if runs.error_bar is not None:
             line += f", {(errors <= runs.error_bar)[chosen].mean():.0%} within the bar"
+            line += f", which is {np.median(runs.error_bar[chosen]) / np.median(errors[chosen]):.1f} times the error"
         print(line)
 
 
-def planning():
-    def row(name, game, learner):
-        results = sj.sweep(game, learner, 4 if game.name == "capital_accumulation" else 32)
+def planning(*parts):
+    def row(name, game, learner, seeds=32):
+        results = sj.sweep(game, learner, range(100, 100 + seeds))
         error, bar = results["mean_field_error"], results["error_bar"]
         print(
             f"| {name} | {game.num_states} | {round(learner.inverse_temperature, 1):,g} | {error.median():.4f} | "
-            f"{results['policy_error'].median():.3f} | {int((error <= bar).sum())} | "
+            f"{results['statistical_floor'].median():.4f} | {int((error <= bar).sum())} of {seeds} | "
             f"{bar.median() / error.median():.1f} | {int(results['converged'].sum())} |",
             flush=True,
         )
 
-    print("| Game | States | λ | Error of μ | Max TV of π | Covered | Bar / error | Converged |")
+    print("| Game | States | λ | Error of μ | Floor | Covered | Bar / error | Converged |")
     grid, default = sj.games.congestion_grid(), sj.PlanningSandbox()
-    row("Grid, 150,000 samples", grid, default.replace(episodes=150, episode_length=1000))
-    row("Grid, until a tolerance of 0.01", grid, default.replace(episodes=15_000, episode_length=1000, tolerance=0.01))
-    row("Grid", grid, default)
-    row("Grid", grid, default.replace(inverse_temperature=30))
-    row("One-way grid", grid.replace(one_way=True), default)
-    for family, count in ((random_games.ordinary_game, 12), (random_games.slow_game, 6)):
-        for seed in range(1002, 1002 + count):
-            game, inverse_temperature = family(seed)
-            row(f"{family.__name__}({seed})", game, default.replace(inverse_temperature=inverse_temperature))
-    for name in [name for name in sj.games.CATALOGUE if name != "congestion_grid"]:
-        config = read_config(name)
-        row(f"`{name}`", config.game, config.learner)
+    parts = parts or ("grid", "random", "catalogue", "large")
+    if "grid" in parts:
+        row("Grid, 150,000 samples", grid, default.replace(episodes=150, episode_length=1000), 64)
+        row("Grid", grid, default, 64)
+        row("Grid", grid, default.replace(inverse_temperature=30), 64)
+        row("One-way grid", grid.replace(one_way=True), default, 64)
+    if "random" in parts:
+        for family, count in ((random_games.ordinary_game, 6), (random_games.slow_game, 4)):
+            for seed in range(7002, 7002 + count):
+                game, inverse_temperature = family(seed)
+                row(f"{family.__name__}({seed})", game, default.replace(inverse_temperature=inverse_temperature), 16)
+    configs = {name: read_config(name) for name in sj.games.CATALOGUE if name != "congestion_grid"}
+    for name, config in configs.items():
+        is_large = name == "capital_accumulation"
+        if ("large" if is_large else "catalogue") in parts:
+            row(f"`{name}`", config.game, config.learner, 4 if is_large else 64)
+    if "large" in parts:
+        row("`two_rooms(40)`", maps.two_rooms(40), default, 4)
 
 
 if __name__ == "__main__":

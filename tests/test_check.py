@@ -21,6 +21,7 @@ def choice_game(pull):
     return sj.tabular_game(CHOOSE, herding, discount=0.5, params={"pull": pull})
 
 
+@pytest.mark.slow
 def test_a_contraction_has_its_factor_and_one_equilibrium():
     found = sj.check(choice_game(1), 1)
     assert found.contraction == pytest.approx(0.5, abs=1e-3)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_jax.core import bellman, operators, sums
+from sandbox_jax.core import bellman, linear, operators, sums
 from sandbox_jax.learners import schedules
 
 seeds = st.integers(0, 10**6)
@@ -138,5 +138,5 @@ def test_a_gpus_linear_solve_is_numpys(size, float64):
     rng = np.random.default_rng(size)
     # With nothing on the diagonal, it must pivot.
     matrices, right = rng.normal(size=(3, size, size)) * (1 - (size > 1) * np.eye(size)), rng.normal(size=(3, size))
-    found = jax.jit(jax.vmap(bellman._by_elimination))(matrices, right)
+    found = jax.jit(jax.vmap(linear._by_elimination))(matrices, right)
     np.testing.assert_allclose(found, np.linalg.solve(matrices, right[..., None])[..., 0], rtol=1e-9)

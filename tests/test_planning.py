@@ -4,6 +4,7 @@ import accuracy
 import chex
 import jax
 import jax.numpy as jnp
+import maps
 import numpy as np
 import pytest
 import random_games
@@ -21,7 +22,7 @@ KEY = jax.random.key(0)
 def assert_error_bar_is_honest(results):
     errors, bars = results["mean_field_error"], results["error_bar"]
     assert (errors <= bars).mean() >= 0.9
-    assert bars.median() <= 5 * errors.median()
+    assert bars.median() <= 3 * errors.median()
 
 
 def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
@@ -58,12 +59,25 @@ def test_games_that_tuned_nothing_meet_their_targets(family, seed, limit):
     assert_error_bar_is_honest(results)
 
 
-def test_on_hard_games_most_runs_are_right_and_the_rest_say_so():
+def test_hard_games_are_learned_and_their_bars_are_honest():
     errors, runs = accuracy.on_hard_games(sj.PlanningSandbox, range(5200, 5300))
-    assert (errors < 0.02).mean() > 0.8
+    is_slow = np.arange(100) % 5 == random_games.KINDS.index("slow")
+    assert (errors[~is_slow] < 0.02).all()
     assert (errors <= runs.error_bar).mean() >= 0.9
-    assert not runs.converged[errors > 0.1].any()
+    assert not runs.converged[errors > 0.05].any()
     assert runs.converged[errors < 0.02].mean() >= 0.9
+
+
+def test_a_walled_map_with_a_dislike_of_crowds_is_learned_near_its_floor():
+    results = sj.sweep(maps.two_rooms(20), sj.PlanningSandbox(), 2)
+    assert results["converged"].all()
+    assert (results["mean_field_error"] < 2 * results["statistical_floor"]).all()
+
+
+def test_the_best_of_200_actions_is_not_just_the_luckiest():
+    game = sj.games.capital_accumulation()
+    run = sj.learn(game, sj.PlanningSandbox(1000.0), KEY)
+    assert run.mean_field @ np.linspace(0, 20, 200).repeat(2) == pytest.approx(8.0896, rel=0.02)
 
 
 def test_a_far_reward_is_found_before_a_run_is_called_converged():

@@ -55,6 +55,7 @@ def test_gradients_with_closed_classes_match_differences(float64):
     assert jax.grad(share)(1.0) == pytest.approx(float(share(1.0001) - share(0.9999)) / 0.0002, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_measured_against_the_whole_population_and_is_not_converged():
     results = sj.sweep(towns(), sj.PlanningSandbox(episodes=30), seeds=4)
     np.testing.assert_allclose(results["exact_mean_field"][:, :3].sum("state"), 0.3, atol=1e-5)
@@ -207,6 +208,7 @@ def test_an_offset_changes_no_learned_answer_or_else_precision_is_named(kind):
     assert not results["low_precision"].sel(offset=[0, 10, -10]).any()
 
 
+@pytest.mark.slow
 def test_regret_runs_from_random_play_to_a_best_response():
     """One state, whose second action pays 1 less: the regret is its probability, over one half."""
     game = sj.tabular_game(np.ones((1, 3, 1)), [[5, 4, -np.inf]], discount=0.5)

@@ -20,10 +20,22 @@ def test_no_wrong_run_is_called_converged_and_most_right_ones_are():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="The known limit that docs/method.md describes.")
-def test_a_point_that_is_only_almost_an_equilibrium_is_not_called_converged():
+@pytest.mark.parametrize("seed", [1167, 1419])
+def test_a_point_that_is_only_almost_an_equilibrium_is_not_called_converged(seed):
     """Just past a fold no equilibrium is left, but the equations nearly hold."""
-    _, game, inverse_temperature = random_games.random_game(1167)
-    run = sj.learn(game, sj.Sandbox(inverse_temperature), jax.random.key(1167))
-    is_far = accuracy.distance_to_an_equilibrium(game, inverse_temperature, np.asarray(run.mean_field)) > 0.1
-    assert not (is_far and run.converged)
+    _, game, inverse_temperature = random_games.random_game(seed)
+    run = sj.learn(game, sj.Sandbox(inverse_temperature), jax.random.key(seed))
+    assert accuracy.distance_to_an_equilibrium(game, inverse_temperature, np.asarray(run.mean_field)) > 0.1
+    assert run.verdict.response_gap < 0.01
+    assert run.verdict.still_moving
+
+
+@pytest.mark.slow
+def test_a_path_that_agrees_with_its_own_few_counts_is_not_called_converged():
+    """Nobody pays to switch, so rare slips decide μ. Visits always fit the kernel that is counted from them."""
+    moves = 0.9999 * np.eye(2) + 0.00005
+    towns = sj.tabular_game(np.stack([moves, moves]), [[0, -5], [-5, 0]], discount=0.9)
+    results = sj.sweep(towns, sj.QMIteration(), 64)
+    is_far = results["mean_field_error"] > 0.05
+    assert (is_far & (results["response_gap"] < 0.04)).sum() >= 10
+    assert not (is_far & results["converged"]).any()

@@ -81,7 +81,8 @@ def check(
         covered_steps=covered,
         lag=lag,
         broken_conditions=broken,
-        statistical_floor=floor_of_one_sample(model, sharp, first) / math.sqrt(learner.episodes * learner.episode_length),
+        statistical_floor=floor_of_one_sample(model, sharp, first)
+        / math.sqrt(learner.episodes * learner.episode_length),
     )
 
 

@@ -48,7 +48,10 @@ def _variances(game: TabularGame, inverse_temperature: Any, equilibrium: Equilib
     """v [pairs, S]. One more move from a pair to t acts in two ways: as a flow into t, and as ρ h(t) more for its Q."""
     from scipy import sparse
 
-    size, (mass, policy) = game.num_states, (np.asarray(each, float) for each in (equilibrium.mean_field, equilibrium.policy))
+    size, (mass, policy) = (
+        game.num_states,
+        (np.asarray(each, float) for each in (equilibrium.mean_field, equilibrium.policy)),
+    )
     states, actions = np.nonzero(policy > _NEGLIGIBLE)
     if len(states) * size > _MOST_ENTRIES:
         return None
@@ -72,7 +75,7 @@ def _variances(game: TabularGame, inverse_temperature: Any, equilibrium: Equilib
 
 
 def linearised(game: TabularGame, inverse_temperature: Any, mean_field: Any) -> tuple[Any, ...]:
-    """At an equilibrium, in float64: its equations' Jacobian [2S, 2S], the kernel, Q [S, A], h [S] and λ, all scaled."""
+    """At an equilibrium, in float64: the Jacobian [2S, 2S], the kernel, and the scaled Q [S, A], h [S] and λ."""
     game, mean_field = in_working_precision(game), np.asarray(mean_field, float)
     with jax.enable_x64(True):
         is_brief = linear.is_brief(mean_field)

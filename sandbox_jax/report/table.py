@@ -9,7 +9,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sandbox_jax.report.settings import best_settings, floor_text, grid_keys, label, share_text, spread, tidy, uncertainty_text
+from sandbox_jax.report.settings import (
+    best_settings,
+    floor_text,
+    grid_keys,
+    label,
+    share_text,
+    spread,
+    tidy,
+    uncertainty_text,
+)
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.results import unlike_versions
 

@@ -15,7 +15,8 @@ from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.learners import Learner
 from sandbox_jax.run import history, window
 from sandbox_jax.run.history import History, Record
-from sandbox_jax.run.verdict import TRIALS, Verdict, judge
+from sandbox_jax.run.questions import TRIALS
+from sandbox_jax.run.verdict import Verdict, judge
 from sandbox_jax.run.window import Window
 from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend, sampler_of
 from sandbox_jax.sampling.environment import Environment

@@ -46,7 +46,7 @@ REASONS = {
     "imprecise": (
         "error bar too wide",
         f"The error bar of μ is over the tolerance, or over {MOST_ERROR_BAR} if none was set. Raise episodes: four "
-        "times the samples halve it. If they do not, best responses chase each other: lower "
-        "inverse_temperature.",
+        "times the samples halve it, and check says how many an accuracy needs. A bar of 2 means that no fit has been "
+        "solved and tested yet.",
     ),
 }

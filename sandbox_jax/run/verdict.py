@@ -1,8 +1,8 @@
 """Whether to trust a run, judged from its own samples.
 
 The episodes that make the output also give an estimate of the game at the output's μ. A run is right if μ is
-where the path spends its time, and stays there when agents play the best response to that estimate. Samples cannot
-tell who lives where the path never goes, so for that one question the verdict asks the game itself.
+where the path spends its time, and stays there when agents play the best response to that estimate. What samples
+cannot tell, such as who lives where the path never goes, is left to `questions`.
 """
 
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from jax import Array, lax
 
 from sandbox_jax.core.bellman import optimal_q_values
 from sandbox_jax.core.messages import describe_regret
-from sandbox_jax.core.operators import as_float, boltzmann_policy, normalised, regret_share
+from sandbox_jax.core.operators import boltzmann_policy, normalised, regret_share
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
-from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners.base import Learner
+from sandbox_jax.run import questions
 from sandbox_jax.run.reasons import MOST_ERROR_BAR, REASONS
 from sandbox_jax.run.window import Window
 from sandbox_jax.sampling.lanes import batch_min
@@ -35,8 +35,8 @@ _STEADY_MOVEMENT, _STEADY_GAP_CHANGE = 0.005, 0.35
 # How far λQ may be rounded. A learner that moves Q by small steps loses each step that is under the rounding, which
 # matters as far as its policy is mixed.
 _MOST_ROUNDING, _MOST_STEPWISE_ROUNDING = 0.1, 0.001
-# The trial steps of a simulator, at each pair, that show where it can lead.
-TRIALS = 16
+# How far the game's own tables may take μ from a run that has passed every other test.
+_MOST_LEFT = 0.05
 
 
 class Verdict(NamedTuple):
@@ -107,11 +107,13 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
     frontier = frontier_of(kernel, shape.discount, seen.visits, shape.allowed, unexplored)
 
     reached, tolerance = seen.visits.sum(-1) > 0.5, getattr(learner, "tolerance", 0)
-    unseen = lax.cond(
-        batch_min(reached.all()),
-        lambda: as_float(0),
-        lambda: _unseen_share(sampler, means.mean_field, reached, learner.inverse_temperature),
+    follows = means.error_bar is None and questions.can_follow(sampler, learner.episodes * learner.episode_length)
+    law = lax.cond(
+        batch_min(reached.all()) & (not follows),
+        lambda: means.mean_field,
+        lambda: questions.response_law(sampler, means.mean_field, reached, learner.inverse_temperature),
     )
+    unseen = jnp.where(reached, 0, law).sum()
     rounding = learner.inverse_temperature * jnp.finfo(usual.dtype).eps * jnp.abs(usual) / (1 - shape.discount)
 
     finite = jnp.isfinite(means.q_values).all() & jnp.isfinite(visit_gap + response_gap + policy_gap)
@@ -133,6 +135,10 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
             "far_from_visits": (visit_gap > MOST_GAP) | ((response_gap > MOST_GAP) & ~policy_at_fault),
             "off_best_response": (policy_gap > MOST_POLICY_GAP) | ((response_gap > MOST_GAP) & policy_at_fault),
         }
+        if follows:
+            later = questions.onward(sampler, means.mean_field, q_values.max(-1), learner.inverse_temperature)
+            is_left = jnp.maximum(_distance(means.mean_field, later), _distance(means.mean_field, law)) > _MOST_LEFT
+            faults["still_moving"] |= is_left & ~jnp.stack(list(faults.values())).any()
     else:
         faults["imprecise"] = ~(means.error_bar <= jnp.where(tolerance > 0, tolerance, MOST_ERROR_BAR))
         # The latest samples may hold news that the bar does not yet show.
@@ -155,14 +161,3 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
 
 def _distance(first: Array, second: Array) -> Array:
     return jnp.abs(first - second).sum(-1)
-
-
-def _unseen_share(sampler: Sampler, mean_field: Array, reached: Array, inverse_temperature: Array) -> Array:
-    """The share of p₁ that the best response takes, in the end, to states [S] that are not reached."""
-    game = sampler.game
-    kernel, rewards = sampler.sketch(normalised(jnp.where(reached, mean_field, 0)), TRIALS)
-    policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
-    if not isinstance(game, TabularGame):
-        # A few trial steps show who can join the path, but not where they would then spend their time.
-        policy = jnp.where(reached[:, None], 0, policy)
-    return jnp.where(reached, 0, stationary_law(kernel, policy, game.initial_distribution).law).sum()

@@ -76,18 +76,18 @@ def factors_of(moves: sparse.csr_array, last: np.ndarray) -> Factors:
     return Elimination(moves, last, longest_stay(float))
 
 
-def is_narrow(matrix: sparse.csr_array) -> bool:
-    """Whether LU stays sparse. No more states than the bandwidth ever fill in, hubs aside: on a map, a side's length."""
+def is_narrow(matrix: sparse.csr_array, most: int = _MOST_FILLED_STATES) -> bool:
+    """Whether LU stays sparse. Hubs aside, no more states fill in than the bandwidth: on a map, a side's length."""
     size = matrix.shape[0]
-    if size <= _MOST_FILLED_STATES:
+    if size <= most:
         return True
     degrees = np.diff(matrix.indptr) + np.bincount(matrix.indices, minlength=size)
-    local = np.flatnonzero(degrees <= _MOST_FILLED_STATES)
-    if size - len(local) > _MOST_FILLED_STATES:
+    local = np.flatnonzero(degrees <= most)
+    if size - len(local) > most:
         return False
     matrix = matrix[local][:, local]
     places = np.argsort(reverse_cuthill_mckee(matrix))
-    return np.abs(np.subtract(*(places[states] for states in matrix.nonzero()))).max(initial=0) <= _MOST_FILLED_STATES
+    return np.abs(np.subtract(*(places[states] for states in matrix.nonzero()))).max(initial=0) <= most
 
 
 def _iterated(matrix: sparse.csr_array, right: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The fit's uncertainty, pushed through the linearised equilibrium: an error bar, and the pairs that it rests on."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import math
 import jax
 import jax.numpy as jnp
 from jax import Array, lax

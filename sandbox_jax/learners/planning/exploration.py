@@ -9,8 +9,8 @@ from sandbox_jax.core.operators import Kernel, normalised, row_maxima, row_sums
 from sandbox_jax.estimation.shrinkage import ratio
 from sandbox_jax.learners.planning.probes import is_spanned
 
-# Most of a pair's need is its worth to the error bar. That knows only of small errors in chances and rewards, so a share
-# follows the population, for the slopes; and a share is even, since any action might be the best.
+# Most of a pair's need is its worth to the error bar. That knows only of small errors in chances and rewards, so a
+# share follows the population, for the slopes; and a share is even, since any action might be the best.
 _POPULATION, _EVEN = 0.1, 0.15
 # The search looks about 20 steps ahead. It starts from the last one's values, so a few sweeps do.
 _HORIZON_DISCOUNT = 0.95
@@ -22,7 +22,7 @@ _BALANCING_SWEEPS, _MOST_PULL = 40, 15.0
 
 
 class Exploration(NamedTuple):
-    """The policy [S, A] to act on, the values [S] behind it, and the share [S, A] of the samples that each pair needs."""
+    """The policy [S, A] to act on, the values [S] behind it, and each pair's due share [S, A] of the samples."""
 
     behaviour: Array
     values: Array
@@ -75,7 +75,7 @@ def _balanced(needs: Array, kernel: Kernel) -> Array:
 
 
 def ranks_of(q_values: Array, allowed: Array) -> Array:
-    """[S, A], how many of a state's actions are as good as each; ∞ if it is not allowed. Untried ones tie with the best."""
+    """[S, A], how many of a state's actions are as good as each; ∞ if not allowed. Untried ones tie for best."""
     hopes = jnp.where(allowed, jnp.where(jnp.isneginf(q_values), q_values.max(-1, keepdims=True), q_values), -jnp.inf)
     ranks = (hopes[:, None, :] >= hopes[:, :, None]).sum(-1, dtype=jnp.int32)
     return jnp.where(allowed, ranks.astype(hopes.dtype), jnp.inf)

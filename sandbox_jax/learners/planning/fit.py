@@ -133,7 +133,9 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
             evidence=new + old,
         )
 
-    sums = jnp.moveaxis(as_float(survey.contrasts), 0, -1) - fit.moves.means[..., None] * (ahead - behind)[:, :, None, :]
+    sums = (
+        jnp.moveaxis(as_float(survey.contrasts), 0, -1) - fit.moves.means[..., None] * (ahead - behind)[:, :, None, :]
+    )
     rises = (jnp.moveaxis(as_float(survey.earnings[side::2]), 0, -1) for side in (0, 1))
     rise, fall = (ratio(total, each) - fit.rewards.means for total, each in zip(rises, (ahead, behind), strict=True))
     of_rewards = _limited(rise, -fall, ratio(fit.reward_noise()[:, :, None], tries))

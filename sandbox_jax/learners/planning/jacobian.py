@@ -13,13 +13,28 @@ from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel
 
 
 class Algebra(NamedTuple):
-    """Dense or sparse matrices: weights on moves [S, A, B] by pair [S·A, S] and by state [S, S], and what joins them."""
+    """Dense or sparse matrices: of weights on moves [S, A, B], by pair [S·A, S] and by state [S, S]; and diagonal."""
 
     by_pair: Callable[[Any], Any]
     by_state: Callable[[Any], Any]
     diagonal: Callable[[Any], Any]
-    times: Callable[[Any, Any], Any]
-    blocks: Callable[[Any], Any]
+
+
+class Blocks(NamedTuple):
+    """[S, S] each: the balance's slopes by u and by h, and the values' by u and by h.
+
+    The second is `direct` plus the products of the `factors`, which span two moves and so hold far more entries.
+    """
+
+    by_mass: Any
+    direct: Any
+    factors: list[tuple[Any, Any]]
+    own_values: Any
+    values: Any
+
+    def nested(self, times: Callable[[Any, Any], Any]) -> list[list[Any]]:
+        by_values = sum((times(*pair) for pair in self.factors), self.direct)
+        return [[self.by_mass, by_values], [self.own_values, self.values]]
 
 
 class Core(NamedTuple):
@@ -42,18 +57,23 @@ class Core(NamedTuple):
     own_values: Any
     sharpness: Any
 
-    def matrix(self, algebra: Algebra) -> Any:
-        """[2S, 2S]. With h, each flow changes by λ times its action's change of Q, less the policy's mean of that."""
-        by_pair, by_state, diagonal, times, blocks = algebra
+    def blocks(self, algebra: Algebra) -> Blocks:
+        """With h, each flow changes by λ times its action's change of Q, less the policy's mean of that."""
+        by_pair, by_state, diagonal = algebra
         arriving = -1 / (self.traffic[None, None, :] if self.successors is None else self.traffic[self.successors])
-        inward, leaving = self.flows * arriving, self.flows.sum(-1) / self.traffic[:, None]
-        by_mass = by_state(self.by_mass * arriving).T
-        by_mass += diagonal((self.by_mass.sum((1, 2)) + self.restarts) / self.traffic)
-        by_values = times(by_pair(inward).T, by_pair(self.ahead))
-        by_values -= times(by_state(inward).T, by_state(self.policy[:, :, None] * self.ahead))
-        by_values += by_state((leaving - leaving.sum(-1)[:, None] * self.policy)[:, :, None] * self.ahead)
-        values = diagonal(1 + 0 * self.traffic) - by_state(self.greedy[:, :, None] * self.ahead)
-        return blocks([[by_mass, self.sharpness * by_values], [diagonal(-self.own_values), values]])
+        flows = self.sharpness * self.flows
+        inward, leaving = flows * arriving, flows.sum(-1) / self.traffic[:, None]
+        outward = diagonal((self.by_mass.sum((1, 2)) + self.restarts) / self.traffic)
+        return Blocks(
+            by_state(self.by_mass * arriving).T + outward,
+            by_state((leaving - leaving.sum(-1)[:, None] * self.policy)[:, :, None] * self.ahead),
+            [
+                (by_pair(inward).T, by_pair(self.ahead)),
+                (by_state(-inward).T, by_state(self.policy[:, :, None] * self.ahead)),
+            ],
+            diagonal(-self.own_values),
+            diagonal(1 + 0 * self.traffic) - by_state(self.greedy[:, :, None] * self.ahead),
+        )
 
 
 class Jacobian(NamedTuple):
@@ -73,7 +93,8 @@ class Jacobian(NamedTuple):
 
             return on_host
 
-        matrix = self.core.matrix(_dense(self.core.successors)) + product(self.columns, self.rows)
+        blocks = self.core.blocks(_dense(self.core.successors))
+        matrix = jnp.block(blocks.nested(product)) + product(self.columns, self.rows)
         return lambda right, *, transposed=False: solution(matrix.T if transposed else matrix, right)
 
 
@@ -92,4 +113,4 @@ def _dense(successors: Array | None) -> Algebra:
             weights = one_action(weights, successors)
         return weights.reshape(-1, len(weights))
 
-    return Algebra(by_pair, by_state, jnp.diag, product, jnp.block)
+    return Algebra(by_pair, by_state, jnp.diag)

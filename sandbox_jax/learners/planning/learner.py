@@ -123,7 +123,9 @@ def _is_whole(survey: Survey) -> Array:
     return survey.blocks == len(survey.tries) + CENTRE_BLOCKS
 
 
-def _walked(environment: Environment, plan: Plan, walk: Walk, path: Path, stop: Array, idle: Array) -> tuple[Walk, Path]:
+def _walked(
+    environment: Environment, plan: Plan, walk: Walk, path: Path, stop: Array, idle: Array
+) -> tuple[Walk, Path]:
     """Walk to `stop`, or to where a round ends, be it this path's or that of another in its batch."""
     this_round, probes, count = plan.round(), plan.probes(), len(walk.survey.contrasts)
 
@@ -132,7 +134,9 @@ def _walked(environment: Environment, plan: Plan, walk: Walk, path: Path, stop: 
         left = this_round.block_length(survey.blocks, probe_shares(environment.num_states)) - taken
         steps = batch_min(jnp.minimum(jnp.where(idle, stop, left), stop - path.step))
         block = Block(exploration.behaviour, probes.shown(survey.blocks), left)
-        path, (tally, _, _) = environment.follow(path, path.step + steps, block, Evidence(tally, None, None), None, CHUNK)
+        path, (tally, _, _) = environment.follow(
+            path, path.step + steps, block, Evidence(tally, None, None), None, CHUNK
+        )
         has_ended = ~idle & (steps == left)
         survey, turns = survey.with_probe(tally, has_ended), has_ended & (survey.blocks >= 2 * count)
 

@@ -49,7 +49,6 @@ class Answer(NamedTuple):
     level: Array
     error_bar: Array
     tally: Tally
-    debug: Array
 
 
 class Plan(NamedTuple):
@@ -90,7 +89,6 @@ def first_plan(shape: Shape) -> Plan:
         zero,
         as_float(WHOLE_SIMPLEX),
         jax.tree.map(as_float, shape.empty_tally()),
-        as_float(jnp.zeros((70, 8))),
     )
     return Plan(jnp.int32(0), uniform, probes.first_basis(shape.num_states), 0 * uniform, fitting.no_fit(shape), answer)
 
@@ -135,7 +133,6 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
         (equations.offset + equations.scale * shape.discount * balance.values.mean()) / (1 - shape.discount),
         jnp.where(is_known, jnp.maximum(bar, _ROUNDING), WHOLE_SIMPLEX),
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
-        plan.answer.debug.at[plan.number].set(jnp.stack([found.steps, found.point[-1], doubt.noise, leaning, jnp.abs(way).sum(), jnp.abs(game.logit_slopes).max(), fit.moves.weights.sum()/fit.visits.sum(), 0. if game.pooling is None else game.pooling.of_pairs.mean()])),
     )
 
     centre, basis = _next_centre(plan, way, leaning), plan.basis

@@ -102,7 +102,9 @@ def next_basis(last: Probes, centre: Array, overlaps: Array, changes: Array) -> 
         changes: [K or more, S], likely changes of μ, which make the other directions.
     """
     unit, count = _unit(centre)[None, :], len(last.duals)
-    wanted = jnp.concatenate([product(overlaps[:KEPT_DIRECTIONS], last.duals) * unit, changes[: count - KEPT_DIRECTIONS] / unit])
+    wanted = jnp.concatenate(
+        [product(overlaps[:KEPT_DIRECTIONS], last.duals) * unit, changes[: count - KEPT_DIRECTIONS] / unit]
+    )
     # A direction that nothing calls for, or that repeats another, falls back on a wave.
     wanted = _unit_rows(wanted) + 1e-4 * first_basis(len(centre))
 

@@ -67,7 +67,13 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
         solved = balance.jacobian().solver(is_open(last))(jnp.stack([balance.gap, pace], 1))
         newton, slope = jnp.append(-solved[:, 0], 0), jnp.append(-solved[:, 1], 1)
         # Lengths are by Hellinger's distance in μ, and relative to the spread of the values.
-        metric = jnp.concatenate([balance.mass**2 / (balance.mass + 0.1 / size), jnp.full(size, 1 / (1 + balance.values.var()) / size), jnp.ones(1)])
+        metric = jnp.concatenate(
+            [
+                balance.mass**2 / (balance.mass + 0.1 / size),
+                jnp.full(size, 1 / (1 + balance.values.var()) / size),
+                jnp.ones(1),
+            ]
+        )
         along = (metric * last.tangent * slope).sum()
         move = newton - jnp.where(last.is_following, (metric * last.tangent * newton).sum() / along, 0) * slope
         reach = jnp.sqrt((metric * move**2)[:size].sum())
@@ -128,4 +134,6 @@ def _moved(point: Array, move: Array) -> Array:
     size = len(point) // 2
     factors = jnp.where(move[:size] > -1, 1 + move[:size], _CUT)
     log_mass = jnp.clip(point[:size] + jnp.log(factors), math.log(_LEAST_MASS), 0)
-    return jnp.concatenate([log_mass, point[size:-1] + move[size:-1], jnp.clip(point[-1:] + move[-1:], EASIEST / 2, EXACT)])
+    return jnp.concatenate(
+        [log_mass, point[size:-1] + move[size:-1], jnp.clip(point[-1:] + move[-1:], EASIEST / 2, EXACT)]
+    )

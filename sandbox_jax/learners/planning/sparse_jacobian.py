@@ -1,4 +1,4 @@
-"""Solves with a large game's `Jacobian`, on the host: by sparse LU where that stays sparse, and otherwise by GMRES."""
+"""Solves with a large game's `Jacobian`, on the host: by sparse LU where that is quick, and otherwise by GMRES."""
 
 import operator
 from collections.abc import Callable
@@ -11,16 +11,20 @@ from scipy.sparse.linalg import LinearOperator, gmres, splu
 
 from sandbox_jax.core.stationary.factors import is_narrow
 from sandbox_jax.core.stationary.sparse import or_nan, remembering
-from sandbox_jax.learners.planning.jacobian import Algebra, Core
+from sandbox_jax.learners.planning.jacobian import Algebra, Blocks, Core
 
 # A sharp policy leaves most actions less than this share of their state's agents, and of those who move.
 _NEGLIGIBLE = 1e-12
 # Newton's method and an error bar need few digits. A game that fills in mixes fast, and needs few products.
-_ACCURACY, _RESTART, _MOST_RESTARTS = 1e-5, 30, 10
+_ACCURACY, _MOST_PRODUCTS = 1e-4, 150
+# GMRES starts again once its basis holds this many entries.
+_BASIS_ENTRIES = 2**24
+# From so many states, the factors of all 2S equations are worth avoiding, if so many products will do instead.
+_MANY_STATES, _FEW_PRODUCTS = 3000, 6
 # A pivot off the diagonal spoils the order that keeps the factors sparse, so it is taken only at need.
 _PIVOT_THRESHOLD = 1e-3
-# Past this share of entries, dense factors are the quicker.
-_DENSE_SHARE = 0.1
+# Factors are as good as dense once the moves' bandwidth passes this share of the states. Those of so many are quick.
+_WIDEST_SHARE, _MOST_DENSE_STATES = 0.2, 1000
 
 Solve = Callable[[np.ndarray, bool], np.ndarray]
 
@@ -37,14 +41,25 @@ def solved(right: np.ndarray, is_wanted: Any, transposed: Any, *jacobian: np.nda
 @remembering
 def _solver(columns: np.ndarray, rows: np.ndarray, *fields: np.ndarray) -> Solve:
     core = _played(Core(*fields))
-    algebra = _sparse(core.successors)
-    matrix = core.matrix(algebra)
-    if matrix.nnz > _DENSE_SHARE * matrix.shape[0] ** 2:
-        factors = lu_factor(matrix.toarray() + columns @ rows, check_finite=False)
+    algebra, size = _sparse(core.successors), len(core.traffic)
+    blocks = core.blocks(algebra)
+    moves = algebra.by_state(core.ahead * (core.policy + core.greedy)[:, :, None])
+    if not is_narrow(moves, min(int(_WIDEST_SHARE * size), _MOST_DENSE_STATES)):
+        if size > _MOST_DENSE_STATES:
+            return _by_iteration(_products(blocks, columns, rows), _state_by_state(blocks), _MOST_PRODUCTS)
+        matrix = sparse.block_array(blocks.nested(operator.matmul)).toarray()
+        factors = lu_factor(matrix + columns @ rows, overwrite_a=True, check_finite=False)
         return lambda right, transposed: lu_solve(factors, right, transposed, check_finite=False)
-    if is_narrow(algebra.by_state(core.ahead * (core.policy + core.greedy)[:, :, None])):
-        return _by_factors(matrix, columns, rows, int(core.traffic.argmax()))
-    return _by_iteration(matrix.tocsr(), columns, rows)
+
+    # The core alone leaves the total mass free, so one state is pinned there, and let go by one more column.
+    pin = np.eye(1, 2 * size, core.traffic.argmax())
+    blocks = blocks._replace(by_mass=blocks.by_mass + sparse.diags_array(pin[0, :size]))
+    columns, rows = np.hstack([columns, -pin.T]), np.vstack([rows, pin])
+    if size >= _MANY_STATES:
+        near = _products(blocks, columns, rows), _with_sums(_in_turn(blocks), columns, rows)
+        if np.isfinite(_by_iteration(*near, _FEW_PRODUCTS)(np.cos(np.arange(2 * size))[:, None], False)).all():
+            return _by_iteration(*near, _MOST_PRODUCTS)
+    return _with_sums(_by_factors(sparse.block_array(blocks.nested(operator.matmul), format="csc")), columns, rows)
 
 
 def _played(core: Core) -> Core:
@@ -66,46 +81,92 @@ def _sparse(successors: np.ndarray) -> Algebra:
         lambda weights: gathered(weights, size * actions),
         lambda weights: gathered(weights, size),
         sparse.diags_array,
-        operator.matmul,
-        lambda blocks: sparse.block_array(blocks, format="csc"),
     )
 
 
-def _by_factors(matrix: sparse.csc_array, columns: np.ndarray, rows: np.ndarray, pinned: int) -> Solve:
-    """By Woodbury's identity. The core alone leaves the total mass free, so one state is pinned, and then let go."""
-    pin = np.eye(1, matrix.shape[0], pinned)
-    columns, rows = np.hstack([columns, -pin.T]), np.vstack([rows, pin])
+def _by_factors(matrix: sparse.sparray) -> Solve:
     factors = splu(
-        matrix + sparse.diags_array(pin[0]),
+        matrix.tocsc(),
         permc_spec="MMD_AT_PLUS_A",
         diag_pivot_thresh=_PIVOT_THRESHOLD,
         relax=1,
         panel_size=1,
         options={"SymmetricMode": True},
     )
-    reached = factors.solve(columns)
+    return lambda right, transposed: factors.solve(right, "T" if transposed else "N")
+
+
+def _by_values(blocks: Blocks, x: np.ndarray, transposed: bool) -> np.ndarray:
+    """The second block, or its transpose, times x [S, N]."""
+    if transposed:
+        return sum((right.T @ (left.T @ x) for left, right in blocks.factors), blocks.direct.T @ x)
+    return sum((left @ (right @ x) for left, right in blocks.factors), blocks.direct @ x)
+
+
+def _in_turn(blocks: Blocks) -> Solve:
+    """For h and then for u, which is exact if no reward reads its own state's mass."""
+    for_mass, for_values = _by_factors(blocks.by_mass), _by_factors(blocks.values)
+
+    def solve(right: np.ndarray, transposed: bool) -> np.ndarray:
+        upper, lower = np.vsplit(right, 2)
+        if transposed:
+            upper = for_mass(upper, True)
+            return np.vstack([upper, for_values(lower - _by_values(blocks, upper, True), True)])
+        lower = for_values(lower, False)
+        return np.vstack([for_mass(upper - _by_values(blocks, lower, False), False), lower])
+
+    return solve
+
+
+def _state_by_state(blocks: Blocks) -> Solve:
+    """With only the 2 × 2 block of each state's own u and h."""
+    second = sum((left.multiply(right.T).sum(1) for left, right in blocks.factors), blocks.direct.diagonal())
+    own = np.array([[blocks.by_mass.diagonal(), second], [blocks.own_values.diagonal(), blocks.values.diagonal()]])
+    inverses = np.linalg.inv(np.moveaxis(own, -1, 0))
+    matrix = sparse.block_array([[sparse.diags_array(inverses[:, i, j]) for j in (0, 1)] for i in (0, 1)], format="csr")
+    return lambda right, transposed: (matrix.T if transposed else matrix) @ right
+
+
+def _with_sums(core: Solve, columns: np.ndarray, rows: np.ndarray) -> Solve:
+    """With columns · rows added to a matrix, by Woodbury's identity."""
+    reached = core(columns, False)
     inverse = np.linalg.inv(np.eye(len(rows)) + rows @ reached)
 
     def solve(right: np.ndarray, transposed: bool) -> np.ndarray:
         if transposed:
-            return factors.solve(right - rows.T @ (inverse.T @ (reached.T @ right)), "T")
-        plain = factors.solve(right)
+            return core(right - rows.T @ (inverse.T @ (reached.T @ right)), True)
+        plain = core(right, False)
         return plain - reached @ (inverse @ (rows @ plain))
 
     return solve
 
 
-def _by_iteration(matrix: sparse.csr_array, columns: np.ndarray, rows: np.ndarray) -> Solve:
+def _products(blocks: Blocks, columns: np.ndarray, rows: np.ndarray) -> Solve:
+    def times(x: np.ndarray, transposed: bool) -> np.ndarray:
+        u, h = np.vsplit(x, 2)
+        if transposed:
+            halves = blocks.by_mass.T @ u + blocks.own_values @ h, _by_values(blocks, u, True) + blocks.values.T @ h
+            return np.vstack(halves) + rows.T @ (columns.T @ x)
+        halves = blocks.by_mass @ u + _by_values(blocks, h, False), blocks.own_values @ u + blocks.values @ h
+        return np.vstack(halves) + columns @ (rows @ x)
+
+    return times
+
+
+def _by_iteration(times: Solve, nearly: Solve, most_products: int) -> Solve:
+    """By GMRES, preconditioned on the right by a solve that is `nearly` right; NaN if it does not converge."""
+
     def solve(right: np.ndarray, transposed: bool) -> np.ndarray:
-        core, left, top = (matrix.T, rows.T, columns.T) if transposed else (matrix, columns, rows)
         sizes = np.linalg.norm(right, axis=0) + 1e-300
 
         def apply(flat: np.ndarray) -> np.ndarray:
             """All columns are one unknown, so that a pass over the matrix serves them all."""
-            return (core @ (x := flat.reshape(right.shape)) + left @ (top @ x)).ravel()
+            return times(nearly(flat.reshape(right.shape), transposed), transposed).ravel()
 
         whole = LinearOperator((right.size, right.size), apply, dtype=float)
-        x, _ = gmres(whole, (right / sizes).ravel(), rtol=_ACCURACY, restart=_RESTART, maxiter=_MOST_RESTARTS)
-        return x.reshape(right.shape) * sizes
+        restart = min(most_products, max(_BASIS_ENTRIES // right.size, _FEW_PRODUCTS))
+        limits = {"restart": restart, "maxiter": -(-most_products // restart)}
+        x, failed = gmres(whole, (right / sizes).ravel(), rtol=_ACCURACY, **limits)
+        return nearly(x.reshape(right.shape), transposed) * (np.nan if failed else sizes)
 
     return solve

@@ -14,6 +14,7 @@ from sandbox_jax.estimation.shrinkage import Pooling, real_variance
 from sandbox_jax.exact.floor import floor_of_one_sample
 from sandbox_jax.learners.planning import jacobian, probes, rounds, sparse_jacobian
 from sandbox_jax.learners.planning.equations import Equations
+from sandbox_jax.learners.planning.fit import LocalSlopes
 from sandbox_jax.learners.planning.fitted_game import FittedGame
 
 RNG = np.random.default_rng
@@ -24,9 +25,10 @@ def equations_with_random_slopes(game):
     centre = jnp.asarray(rng.dirichlet(np.full(size, 20)))
     shown = probes.around(centre, probes.first_basis(size), 0.1, 0)
     chances, pairs, count = game.kernel(centre).weights.astype(float), shape.allowed.shape, len(shown.duals)
-    slopes = [0.03 * rng.normal(size=each) for each in ((*chances.shape, count), (*pairs, count), chances.shape, pairs)]
+    sizes = (*chances.shape, count), (*pairs, count), chances.shape, pairs, pairs
+    slopes = [0.03 * rng.normal(size=each) for each in sizes]
     chances /= chances.sum(-1, keepdims=True)
-    tables = (chances, None, chances, game.rewards(centre).astype(float), *slopes[:2], tuple(slopes[2:]))
+    tables = (chances, None, chances, game.rewards(centre).astype(float), *slopes[:2], LocalSlopes(*slopes[2:]))
     fitted = FittedGame(shown, shape.successors, shape.discount, shape.allowed, jnp.zeros(size), *tables)
     return Equations.of(fitted, 3.0), jnp.concatenate([jnp.log(centre), 0.1 * rng.normal(size=size), jnp.array([2.0])])
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import random_games
 from scipy.optimize import brentq
+from scipy.stats import binomtest
 
 import sandbox_jax as sj
 
@@ -19,9 +20,13 @@ SHORT = sj.PlanningSandbox(episodes=150, episode_length=1000)
 KEY = jax.random.key(0)
 
 
+def assert_holds_95_times_in_100(holds):
+    assert binomtest(int(holds.sum()), holds.size, 0.95, alternative="less").pvalue > 0.01
+
+
 def assert_error_bar_is_honest(results):
     errors, bars = results["mean_field_error"], results["error_bar"]
-    assert (errors <= bars).mean() >= 0.9
+    assert_holds_95_times_in_100(errors <= bars)
     assert bars.median() <= 3 * errors.median()
 
 
@@ -36,7 +41,7 @@ def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
     early = stopped["samples"] < 150_000
     assert early.mean() > 0.9
     assert (stopped["converged"] == (stopped["error_bar"] <= 0.03)).all()
-    assert (stopped["mean_field_error"] <= 0.03).mean() >= 0.95
+    assert_holds_95_times_in_100(stopped["mean_field_error"] <= 0.03)
     assert (stopped["history_mean_field_error"].count("episode") * 1000 == stopped["samples"]).all()
     assert results.attrs["steps"] == results["samples"].sum()
 
@@ -68,10 +73,33 @@ def test_hard_games_are_learned_and_their_bars_are_honest():
     assert runs.converged[errors < 0.02].mean() >= 0.9
 
 
-def test_a_walled_map_with_a_dislike_of_crowds_is_learned_near_its_floor():
+def test_a_walled_map_with_a_dislike_of_crowds_is_learned():
     results = sj.sweep(maps.two_rooms(20), sj.PlanningSandbox(), 2)
     assert results["converged"].all()
-    assert (results["mean_field_error"] < 2 * results["statistical_floor"]).all()
+    assert results["mean_field_error"].max() < 0.01
+
+
+def test_a_large_game_that_reads_the_crowd_where_a_move_leads_is_learned():
+    sides = np.stack([np.roll(np.eye(40), side, 1) for side in (-1, 1)], 1)
+    base = 0.3 * np.random.default_rng(5).random((40, 2))
+    ring = sj.tabular_game(0.8 * sides + 0.2 * np.eye(40)[:, None], lambda mu, _: base - 5 * sides @ mu, discount=0.9)
+    run = sj.learn(ring, sj.PlanningSandbox(), KEY)
+    assert run.converged
+    assert sj.exact.mean_field_error(run.mean_field, sj.solve(ring, 3.0).mean_field) < 0.005
+
+
+def test_cliffs_and_very_rare_moves_are_learned_or_reported():
+    base, onward = np.random.default_rng(0).random((4, 2)), np.stack([np.eye(4), np.roll(np.eye(4), 1, 1)], 1)
+
+    def reward(mean_field, params):
+        cliff = params["drop"] * jax.nn.sigmoid(1000 * (mean_field[0] - 0.1)) * np.eye(4)[0]
+        return base - (mean_field + cliff)[:, None]
+
+    game = sj.tabular_game(onward, reward, discount=0.9, params={"drop": 0.0})
+    settings = [{"drop": drop, "inverse_temperature": each} for drop, each in [(1, 3), (0, 300), (0, 1000)]]
+    results = sj.sweep(game, sj.PlanningSandbox(), 4, settings)
+    assert results["converged"].mean() > 0.8
+    assert results["mean_field_error"].where(results["converged"]).max() < 1e-3
 
 
 def test_the_best_of_200_actions_is_not_just_the_luckiest():

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 # Deviations count as real only past so many standard errors of their pooled statistic.
-_SURE = 3.0
+SURE = 3.0
 # A row leaves its pool once its χ² passes this, and so many times its slots. Of 10⁵ rows that are alike, none should.
 _OUTLIER, _OUTLIER_PER_SLOT = 25.0, 2.0
 
@@ -24,7 +24,7 @@ def real_variance(deviations: Array, noise: Array, scale: Any, counts: Array, ax
     weights = counts**2
     terms = jnp.broadcast_arrays(weights * deviations**2, weights * noise, weights * scale)
     # Laurent and Massart's bound on a weighted χ², whose tail is long where a few terms weigh most.
-    by_chance = _SURE * jnp.sqrt(2 * (terms[1] ** 2).sum(axes)) + _SURE**2 * terms[1].max(axes)
+    by_chance = SURE * jnp.sqrt(2 * (terms[1] ** 2).sum(axes)) + SURE**2 * terms[1].max(axes)
     return ratio(jnp.maximum((terms[0] - terms[1]).sum(axes) - by_chance, 0), terms[2].sum(axes))
 
 

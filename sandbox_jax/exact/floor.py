@@ -19,6 +19,8 @@ from sandbox_jax.games.tabular import TabularGame
 MOST_STATES, _MOST_ENTRIES = 2000, 2**24
 # A pair with less of its state's agents than this is not played.
 _NEGLIGIBLE = 1e-12
+# Past this condition number the Jacobian is singular but for rounding, as several closed classes make it.
+_MOST_CONDITION = 1e13
 # The shares of the samples are improved until the error falls by less than this share.
 _ACCURACY = 1e-4
 
@@ -41,7 +43,8 @@ def floor_of_one_sample(game: TabularGame, inverse_temperature: Any, equilibrium
         error = deviations.sum()
         if not error < (1 - _ACCURACY) * last:
             return math.sqrt(2 / math.pi) * float(error)
-        shares = normalised(np.sqrt(np.einsum("ps,s->p", variances, 1 / (deviations + 1e-300))) + 1e-100)
+        shares = np.sqrt(np.einsum("ps,s->p", variances, 1 / (deviations + 1e-300))) + 1e-100
+        shares /= shares.sum()
 
 
 def _variances(game: TabularGame, inverse_temperature: Any, equilibrium: Equilibrium) -> np.ndarray | None:
@@ -57,9 +60,12 @@ def _variances(game: TabularGame, inverse_temperature: Any, equilibrium: Equilib
         return None
     matrix, kernel, q_values, values, sharpness = linearised(game, inverse_temperature, mass)
     try:
-        by_flow, by_best = np.vsplit(np.linalg.inv(matrix)[:size].T, 2)
+        inverse = np.linalg.inv(matrix)
     except np.linalg.LinAlgError:
         return None
+    if not np.linalg.norm(matrix, 1) * np.linalg.norm(inverse, 1) < _MOST_CONDITION:
+        return None
+    by_flow, by_best = np.vsplit(inverse[:size].T, 2)
 
     chances = kernel.weights[states, actions]
     pairs, slots = np.nonzero(chances)

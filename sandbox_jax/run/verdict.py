@@ -137,11 +137,11 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
         }
         if follows:
             later = questions.onward(sampler, means.mean_field, q_values.max(-1), learner.inverse_temperature)
-            is_left = jnp.maximum(_distance(means.mean_field, later), _distance(means.mean_field, law)) > _MOST_LEFT
-            faults["still_moving"] |= is_left & ~jnp.stack(list(faults.values())).any()
+            left = jnp.maximum(_distance(means.mean_field, later), _distance(means.mean_field, law))
+            faults["still_moving"] |= ~(left <= _MOST_LEFT) & ~jnp.stack(list(faults.values())).any()
     else:
         faults["imprecise"] = ~(means.error_bar <= jnp.where(tolerance > 0, tolerance, MOST_ERROR_BAR))
-        # The latest samples may hold news that the bar does not yet show.
+        # The learner's own solve of the game that it reports is checked by this other one.
         faults["still_moving"] = ~faults["imprecise"] & (response_gap > MOST_MOVEMENT + means.error_bar)
     return Verdict(
         converged=finite & ~jnp.stack(list(faults.values())).any(),

@@ -39,8 +39,9 @@ _LEARNERS: dict[type, dict[str, str]] = {
     },
     PlanningSandbox: {
         **_under("learner.", "learner.", "explored allowed"),
-        **_under("plan.", "learner.plan.", "number centre basis stride"),
+        **_under("plan.", "learner.plan.", "number centre basis stride zoom"),
         **_under("fit.", "learner.plan.fit.", "move_slopes reward_slopes evidence flatness visits scatter"),
+        **_under("fit.", "learner.plan.fit.", "arrival_slopes arrival_evidence"),
         **_under("fit.moves.", "learner.plan.fit.moves.", _LEVEL),
         **_under("fit.rewards.", "learner.plan.fit.rewards.", _LEVEL),
         **_under("answer.", "learner.plan.answer.", "point mean_field q_values level error_bar"),

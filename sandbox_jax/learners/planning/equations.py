@@ -16,7 +16,7 @@ from sandbox_jax.learners.planning.fitted_game import FittedGame, Tables
 from sandbox_jax.learners.planning.jacobian import Core, Jacobian
 
 # At this τ nothing is left of the easing.
-EXACT = 100.0
+EXACT = 300.0
 # This share of those who leave a state restarts too, so that the equations have one root in float64.
 _LEAST_RESTART = 1e-13
 
@@ -107,6 +107,11 @@ class Balance(NamedTuple):
         """The gap's changes [2S, N] with those of the two kernels [S, A, B, N] and the rewards [S, A, N]. Linear."""
         return self._gaps(*self._changes(of_chances, of_prospects, of_rewards))
 
+    def adrift(self) -> Array:
+        """The mass that only restarts hold in place, as its moves are too rare. One state may keep its own."""
+        held = self.mass * self.restarts / self.traffic
+        return held.sum() - held.max()
+
     def policy_change(self, of_values: Array) -> Array:
         """How far a change [S] of h moves the policy, by Hellinger's distance, over the agents and the states alike."""
         game = self.equations.game
@@ -118,11 +123,11 @@ class Balance(NamedTuple):
     def jacobian(self) -> Jacobian:
         """The gap's slopes by (u, h)."""
         game, size, none = self.equations.game, len(self.mass), jnp.zeros_like(self.mass)
-        by_mass, own_values = self.flows, none
-        if game.own_slopes is not None:
-            logits, rewards = (each[..., None] for each in game.own_slopes)
-            flows, of_q = self._tilted(logits, rewards)
+        by_mass, own_values, by_arrivals = self.flows, none, None
+        if (local := game.local_slopes) is not None:
+            flows, of_q = self._tilted(local.logits[..., None], local.rewards[..., None])
             by_mass, own_values = by_mass + flows[..., 0], (self.greedy * of_q[..., 0]).sum(-1)
+            by_arrivals = game.by_arrivals().weights / self.equations.scale
         core = Core(
             game.successors,
             self.flows,
@@ -134,6 +139,7 @@ class Balance(NamedTuple):
             self.restarts,
             own_values,
             self.sharpness,
+            by_arrivals,
         )
         # Beside the directions, three sums tie all states together: the total mass, the restarts, and mean(h).
         ones = jnp.ones_like(none)
@@ -155,7 +161,8 @@ class Balance(NamedTuple):
         """As `_changes`, from the changes of the fitted logits [S, A, B, N]."""
         logits = of_logits * self.tables.give[..., None]
         kernels = (self.tables.chances[..., None], self.tables.prospects[..., None])
-        return self._changes(*(rows * centred(logits, rows, 2) for rows in kernels), of_rewards)
+        of_chances, of_prospects = (rows * centred(logits, rows, 2) for rows in kernels)
+        return self._changes(of_chances, of_prospects, of_rewards)
 
     def _changes(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> tuple[Array, Array]:
         """Of the flows [S, A, B, N] and of Q [S, A, N], at the same μ and h."""

@@ -18,9 +18,9 @@ from sandbox_jax.learners.planning.fit import Fit, Surprise
 _DRAWS, _BACKWARD_DRAWS = 32, 4
 # Draws are worked on together until they hold this many entries.
 _BATCH_ENTRIES = 2**20
-# The 95% point lies so many standard deviations above the mean: 1.645 for a sum of many errors, and 1.93 for the size
-# of a single one, whose deviation is 0.76 of its mean.
-_DEVIATIONS, _SKEW = 1.645, 0.375
+# The 95% point of a sum of many errors is 1.645 deviations above its mean, and that of the size of a single one 2.46
+# times its mean. These give both, and leave a sum 14% for what the delta method omits, as tuned on random games.
+_MEANS, _DEVIATIONS, _SKEW = 1.14, 1.645, 0.135
 
 
 class Uncertainty(NamedTuple):
@@ -41,13 +41,17 @@ class Uncertainty(NamedTuple):
     needs: Array
 
 
-def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array) -> Uncertainty:
-    """By the delta method. With J the Jacobian, a change g of the gap moves (log μ, h) by −J⁻¹ g."""
+def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, rounding: float) -> Uncertainty:
+    """By the delta method. With J the Jacobian, a change g of the gap moves (log μ, h) by −J⁻¹ g.
+
+    No number of samples takes a reward's relative error under `rounding`.
+    """
     game, size = balance.equations.game, len(balance.mass)
     jacobian, chances = balance.jacobian(), balance.tables.chances
     solve = jacobian.solver()
     roots = jnp.sqrt(chances * fit.moves.variances[:, :, None])[..., None]
-    reward_errors = jnp.sqrt(fit.reward_noise() * fit.rewards.variances)[:, :, None]
+    of_samples = fit.reward_noise() * fit.rewards.variances
+    reward_errors = jnp.sqrt(of_samples + (rounding * game.rewards) ** 2)[:, :, None]
 
     def disturbed(of_moves: Array, of_rewards: Array) -> Array:
         """[2S, N], from errors of variance 1: [S, A, B, N] and [S, A, N]."""
@@ -99,7 +103,7 @@ def _upper_point(spread: Array, scaled: Array) -> Array:
     overlaps = product(scaled, scaled.T) * (1 - jnp.eye(len(scaled)))
     mean = math.sqrt(2 / math.pi) * spread
     deviation = jnp.sqrt((1 - 2 / math.pi) * (overlaps**2).sum() / (len(scaled) * (len(scaled) - 1)))
-    return mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
+    return _MEANS * mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
 
 
 def _in_batches(function: Callable[[Array], Array], columns: Array, entries: int) -> Array:

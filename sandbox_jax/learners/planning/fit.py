@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.linear import product
-from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.operators import Kernel, as_float, centred
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.shrinkage import ratio, real_variance
-from sandbox_jax.learners.planning.probes import KEPT_DIRECTIONS, Probes, is_spanned, probe_count
+from sandbox_jax.learners.planning import shrinking
+from sandbox_jax.learners.planning.probes import KEPT_DIRECTIONS, PATTERNS, Probes, is_spanned, probe_count
 from sandbox_jax.learners.planning.survey import Survey
 
 # The two sides of a probe are taken to agree while they differ by less than about ten standard errors.
@@ -40,6 +41,8 @@ class Fit(NamedTuple):
             for a pattern they are by the logarithm of that mass.
         reward_slopes: [S, A, 1, F], likewise.
         evidence: [S, A, F], the samples behind the slopes.
+        arrival_slopes: [S, A, F − K], by each pattern the rewards' slopes by the log mass of the state that a move
+            enters, as when agents shun a crowded place. `arrival_evidence` is theirs.
         flatness: [2, S, A], the weight of a probe's step as a count of moves and of rewards.
         visits: [S, A], faded.
         scatter: [2, S, A], as in a survey.
@@ -50,6 +53,8 @@ class Fit(NamedTuple):
     move_slopes: Array
     reward_slopes: Array
     evidence: Array
+    arrival_slopes: Array
+    arrival_evidence: Array
     flatness: Array
     visits: Array
     scatter: Array
@@ -58,6 +63,14 @@ class Fit(NamedTuple):
         """[S, A], the variance of one reward. The mean of all pairs counts as one degree of freedom."""
         squares, freedom = self.scatter
         return (squares + ratio(squares.sum(), freedom.sum())) / (freedom + 1)
+
+
+class LocalSlopes(NamedTuple):
+    """Of logits [S, A, B] and rewards [S, A] by the own state's log mass; and of rewards by the entered state's."""
+
+    logits: Array
+    rewards: Array
+    arrivals: Array
 
 
 class Surprise(NamedTuple):
@@ -74,7 +87,9 @@ def no_fit(shape: Shape) -> Fit:
     slots, probes = shape.num_slots, probe_count(shape.num_states)
     moves, rewards = (Level(zeros(size), zeros(), zeros()) for size in (slots, 1))
     both = jnp.stack([zeros()] * 2)
-    return Fit(moves, rewards, zeros(slots, probes), zeros(1, probes), zeros(probes), both + 1, zeros(), both)
+    arrivals = zeros(0 if is_spanned(shape.num_states) else PATTERNS)
+    slopes = zeros(slots, probes), zeros(1, probes), zeros(probes), arrivals, arrivals
+    return Fit(moves, rewards, *slopes, both + 1, zeros(), both)
 
 
 def with_levels(fit: Fit, survey: Survey, kept: Array, ranks: Array) -> tuple[Fit, Surprise]:
@@ -102,12 +117,10 @@ def with_levels(fit: Fit, survey: Survey, kept: Array, ranks: Array) -> tuple[Fi
     return fit._replace(moves=moves, rewards=rewards), Surprise(of_moves, of_rewards)
 
 
-def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Array, own: Any) -> Fit:
+def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Array, successors: Array | None) -> Fit:
     """With a round's slopes, once its levels are in. Old and new count by their samples, unless rewards disagree.
 
-    Args:
-        ranks: [S, A], 1 for the best action of each state.
-        own: On a large game, the slopes [S, A, B] and [S, A, 1] by the own state's log mass, as a function of the fit.
+    `ranks` [S, A] is 1 for the best action of each state.
     """
     ahead, behind = (jnp.moveaxis(as_float(survey.tries[side::2]), 0, -1) for side in (0, 1))
     count, relative = len(probes.duals), (probes.displacements / probes.centre[None, :]).T[:, None, :]
@@ -139,13 +152,36 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
     rises = (jnp.moveaxis(as_float(survey.earnings[side::2]), 0, -1) for side in (0, 1))
     rise, fall = (ratio(total, each) - fit.rewards.means for total, each in zip(rises, (ahead, behind), strict=True))
     of_rewards = _limited(rise, -fall, ratio(fit.reward_noise()[:, :, None], tries))
-    of_rewards = ratio(jnp.where(has_both, of_rewards, jnp.where(ahead > 0, rise, -fall)), stretch)
-    slopes = sums * ratio(jnp.ones(()), stretch * (ahead + behind))[:, :, None, :], of_rewards[:, :, None, :]
+    changes = jnp.where(has_both, of_rewards, jnp.where(ahead > 0, rise, -fall))
+    of_moves = sums * ratio(jnp.ones(()), stretch * (ahead + behind))[:, :, None, :]
+    slopes = of_moves, ratio(changes, stretch)[:, :, None, :]
     if is_spanned(len(probes.centre)):
         return blended(*slopes)
-    along = jnp.where(is_direction, relative, 0)[:, :, None, :]
-    explained = own(blended(*slopes))
-    return blended(*(each - part[..., None] * along for each, part in zip(slopes, explained, strict=True)))
+
+    kernel = Kernel(fit.moves.means, successors)
+    entered = ((kernel.weights * kernel.leaving())[..., None] * kernel.at_arrivals(relative[:, 0])).sum(2)
+    weighted, known = (tries * entered)[..., count:], kept * fit.arrival_evidence
+    evidence = known + weighted * entered[..., count:]
+    arrival_slopes = ratio(known * fit.arrival_slopes + weighted * changes[..., count:], evidence)
+    fit = fit._replace(arrival_slopes=arrival_slopes, arrival_evidence=evidence)
+
+    local, chances = local_slopes_of(blended(*slopes)), fit.moves.means
+    of_moves = (chances * centred(local.logits, chances, 2))[..., None] * relative[:, :, None]
+    of_rewards = (local.rewards[..., None] * relative + local.arrivals[..., None] * entered)[:, :, None]
+    explained = (jnp.where(is_direction[None], each, 0) for each in (of_moves, of_rewards))
+    return blended(*(each - part for each, part in zip(slopes, explained, strict=True)))
+
+
+def local_slopes_of(fit: Fit) -> LocalSlopes:
+    """A large game's, shrunk."""
+    moves, rewards, evidence = (each[..., -PATTERNS:] for each in (fit.move_slopes, fit.reward_slopes, fit.evidence))
+    total = evidence.sum(-1, keepdims=True)
+    moves = (moves * ratio(evidence, total)[:, :, None, :]).sum(-1, keepdims=True)
+    return LocalSlopes(
+        shrinking.shrunk_logits(fit.moves.means, moves, total)[..., 0],
+        shrinking.agreed(rewards[:, :, 0], evidence),
+        shrinking.agreed(fit.arrival_slopes, fit.arrival_evidence),
+    )
 
 
 def turned(fit: Fit, last: Probes, probes: Probes) -> Fit:

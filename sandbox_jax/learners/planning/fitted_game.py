@@ -1,7 +1,4 @@
-"""The game that a fit describes: rewards linear, and chances logit-linear, in what the probes changed.
-
-Slopes are shrunk by empirical Bayes, so a game whose moves ignore μ is fitted as one.
-"""
+"""The game that a fit describes: rewards linear, and chances logit-linear, in what the probes changed."""
 
 from typing import NamedTuple
 
@@ -9,18 +6,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.linear import product
-from sandbox_jax.core.operators import Kernel, centred, normalised, row_sums
+from sandbox_jax.core.operators import Kernel, normalised, row_sums
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import lost_share
-from sandbox_jax.estimation.shrinkage import Pooling, ratio, real_share
-from sandbox_jax.learners.planning.fit import Fit
+from sandbox_jax.estimation.shrinkage import Pooling
+from sandbox_jax.learners.planning import shrinking
+from sandbox_jax.learners.planning.fit import Fit, LocalSlopes, local_slopes_of
 from sandbox_jax.learners.planning.probes import Probes, is_spanned
 from sandbox_jax.learners.planning.rounds import Round
 
 # The trust region: a state's mass counts for at most so many times the centre's, and a logit changes by at most this.
 _MOST_GROWTH, _MOST_TILT = 30.0, 2.0
-# The two patterns agree once their correlation passes so many standard errors.
-_SURE = 3.0
 # A pair that only the probes have tried still needs a level.
 _LEAST_FLATNESS = 1e-6
 
@@ -54,7 +50,7 @@ class FittedGame(NamedTuple):
         lost: [S], the share of each state's agents that is put back, since its counts hardly show where they go.
         logit_slopes: [S, A, B, K].
         reward_slopes: [S, A, K].
-        own_slopes: Those two by the logarithm of the own state's mass, [S, A, B] and [S, A]; None on a small game.
+        local_slopes: None on a small game.
     """
 
     probes: Probes
@@ -68,7 +64,7 @@ class FittedGame(NamedTuple):
     rewards: Array
     logit_slopes: Array
     reward_slopes: Array
-    own_slopes: tuple[Array, Array] | None
+    local_slopes: LocalSlopes | None
 
     def overlaps(self, weights: Array, reward_scale: Array) -> Array:
         """[K, K], the inner products of the slopes along the directions, with weights [S, A] on the pairs."""
@@ -83,15 +79,22 @@ class FittedGame(NamedTuple):
         rewards = (self.reward_slopes**2).mean(-1) / (reward_noise + 1e-60)
         return jnp.stack([moves, rewards])
 
+    def by_arrivals(self) -> Kernel:
+        """A large game's rewards' slopes by the log mass at the end of each move."""
+        assert self.local_slopes is not None
+        kernel = Kernel(self.chances, self.successors)
+        return kernel._replace(weights=self.local_slopes.arrivals[:, :, None] * self.chances * kernel.leaving())
+
     def at(self, log_mass: Array) -> Tables:
         centre, mass = self.probes.centre, jnp.exp(log_mass)
         easing = (1 + _MOST_GROWTH) / (_MOST_GROWTH + mass / centre)
         along = (self.probes.duals * ((mass - centre) * easing)[None, :]).sum(1, keepdims=True)
         logits = product(self.logit_slopes, along)[..., 0]
         rewards = self.rewards + product(self.reward_slopes, along)[..., 0]
-        if self.own_slopes is not None:
-            own = (log_mass - jnp.log(centre))[:, None]
-            logits, rewards = logits + self.own_slopes[0] * own[:, :, None], rewards + self.own_slopes[1] * own
+        if self.local_slopes is not None:
+            growth = log_mass - jnp.log(centre)
+            logits += self.local_slopes.logits * growth[:, None, None]
+            rewards += self.local_slopes.rewards * growth[:, None] + self.by_arrivals().expect(growth)
         bounded = jnp.tanh(logits / _MOST_TILT)
         tilt = jnp.exp(_MOST_TILT * bounded)
         chances, prospects = normalised(self.chances * tilt), normalised(self.prospects * tilt)
@@ -116,9 +119,9 @@ def fitted_game(shape: Shape, fit: Fit, probes: Probes, ranks: Array) -> FittedG
         pooling,
         chances if pooling is None else pooling.pooled(chances[..., None])[..., 0],
         rewards,
-        _logit_slopes(Kernel(chances, shape.successors), fit.move_slopes[..., :count], evidence),
-        _reward_slopes(fit.reward_slopes[:, :, 0, :count], evidence, fit.reward_noise(), ranks),
-        None if is_spanned(shape.num_states) else _own_slopes(fit, count),
+        shrinking.logit_slopes(Kernel(chances, shape.successors), fit.move_slopes[..., :count], evidence),
+        shrinking.reward_slopes(fit.reward_slopes[:, :, 0, :count], evidence, fit.reward_noise(), ranks),
+        None if is_spanned(shape.num_states) else local_slopes_of(fit),
     )
 
 
@@ -134,68 +137,3 @@ def carried(fit: Fit, game: FittedGame, centre: Array, last: Round) -> Fit:
         rewards=fit.rewards._replace(means=tables.rewards[:, :, None]),
         flatness=jnp.maximum(1 / (1 + biases), _LEAST_FLATNESS),
     )
-
-
-def own_changes(fit: Fit, count: int) -> tuple[Array, Array]:
-    """The slopes of the chances [S, A, B] and the rewards [S, A, 1] by the logarithm of the own state's mass."""
-    logits, rewards = _own_slopes(fit, count)
-    chances = fit.moves.means
-    return chances * (logits - (chances * logits).sum(-1, keepdims=True)), rewards[:, :, None]
-
-
-def _shrunk_logits(chances: Array, slopes: Array, evidence: Array) -> Array:
-    """From the slopes [S, A, B, N] of chances [S, A, B], each pair's from so many samples [S, A, N]."""
-    chances, evidence = chances[..., None], evidence[:, :, None, :]
-    unit = chances * (1 - chances)
-    share = real_share(slopes, unit * ratio(jnp.ones(()), evidence), unit**2, evidence, (0, 1, 2))
-    return share * slopes * ratio(jnp.ones(()), chances)
-
-
-def _logit_slopes(kernel: Kernel, slopes: Array, evidence: Array) -> Array:
-    """[S, A, B, K]. What all moves into a state share is found first, as it shows long before any one pair's slope."""
-    away, counts = kernel.leaving()[..., None], evidence[:, :, None, :]
-    chances = kernel.weights[..., None]
-    scores = kernel.arrivals(away * counts * slopes)
-    information = kernel.arrivals(away * chances * (1 - chances) * counts)
-    shared = ratio(scores, information)
-    shared *= real_share(shared, ratio(jnp.ones(()), information), 1, information, (0,))
-    # Rows keep their sum, so the logits' changes that these scores measure are relative to the row's mean.
-    logits = away * kernel.at_arrivals(shared) * (1 - chances)
-    left = slopes - chances * centred(logits, chances, 2)
-    return logits + _shrunk_logits(kernel.weights, left, evidence)
-
-
-def _reward_slopes(slopes: Array, evidence: Array, noise: Array, ranks: Array) -> Array:
-    """[S, A, K], shrunk toward those of the actions that are played in the same state, and these toward 0."""
-    variances = noise[:, :, None] * ratio(jnp.ones(()), evidence)
-    weights = evidence / ranks[:, :, None] ** 2
-    weights = weights * ratio(jnp.ones(()), row_sums(weights, 1))[:, None]
-    shared, counts = row_sums(weights * slopes, 1)[:, None], row_sums(evidence, 1)[:, None]
-    shared *= real_share(shared, row_sums(weights**2 * variances, 1)[:, None], 1, counts, (0, 1))
-    return shared + real_share(slopes - shared, variances, 1, evidence, (0, 1)) * (slopes - shared)
-
-
-def _own_slopes(fit: Fit, count: int) -> tuple[Array, Array]:
-    """Of the logits [S, A, B] and the rewards [S, A]. Other states' masses disturb each pattern in its own way."""
-    evidence, slopes = fit.evidence[..., count:], fit.reward_slopes[:, :, 0, count:]
-    total = evidence.sum(-1, keepdims=True)
-    shares = ratio(evidence, total)
-    moves = (fit.move_slopes[..., count:] * shares[:, :, None, :]).sum(-1, keepdims=True)
-    logits = _shrunk_logits(fit.moves.means, moves, total)[..., 0]
-
-    weights = shares.prod(-1) * total[..., 0]
-    mean = (shares * slopes).sum(-1)
-    overall = ratio((total[..., 0] * mean).sum(), total.sum())
-
-    def reliability(estimates: Array) -> Array:
-        """The share of the two estimates' [S, A, 2] mean that is real. States, not pairs, are independent."""
-        agreement = (weights * estimates.prod(-1)).sum(-1)
-        return _is_sure(agreement) * jnp.minimum(ratio(agreement.sum(), (weights * estimates.mean(-1) ** 2).sum()), 1)
-
-    overall *= _is_sure(jnp.sign(overall) * (total[..., 0] * mean).sum(-1))
-    return logits, overall + jnp.where(total[..., 0] > 0, reliability(slopes - overall) * (mean - overall), 0)
-
-
-def _is_sure(terms: Array) -> Array:
-    """Whether independent terms [S] have a mean above 0."""
-    return terms.sum() > _SURE * jnp.sqrt((terms**2).sum())

@@ -20,21 +20,26 @@ class Algebra(NamedTuple):
     diagonal: Callable[[Any], Any]
 
 
-class Blocks(NamedTuple):
-    """[S, S] each: the balance's slopes by u and by h, and the values' by u and by h.
+class Products(NamedTuple):
+    """A matrix [S, S] as `direct` plus products of pairs of `factors`. Those span two moves, and so hold far more."""
 
-    The second is `direct` plus the products of the `factors`, which span two moves and so hold far more entries.
-    """
-
-    by_mass: Any
     direct: Any
     factors: list[tuple[Any, Any]]
-    own_values: Any
+
+    def whole(self, times: Callable[[Any, Any], Any]) -> Any:
+        return sum((times(*pair) for pair in self.factors), self.direct)
+
+
+class Blocks(NamedTuple):
+    """[S, S] each: the slopes of the balance, and of the values, by u and by h."""
+
+    by_mass: Products
+    by_values: Products
+    values_by_mass: Any
     values: Any
 
     def nested(self, times: Callable[[Any, Any], Any]) -> list[list[Any]]:
-        by_values = sum((times(*pair) for pair in self.factors), self.direct)
-        return [[self.by_mass, by_values], [self.own_values, self.values]]
+        return [[self.by_mass.whole(times), self.by_values.whole(times)], [self.values_by_mass, self.values]]
 
 
 class Core(NamedTuple):
@@ -44,6 +49,7 @@ class Core(NamedTuple):
         by_mass: [S, A, B], the flows' slopes by their origin's u.
         ahead: [S, A, B], ρ times the prospects.
         own_values: [S], the slope of the best Q by the own state's u.
+        by_arrivals: [S, A, B], the slopes of Q by the u at the end of each move; None on a small game.
     """
 
     successors: Any
@@ -56,24 +62,29 @@ class Core(NamedTuple):
     restarts: Any
     own_values: Any
     sharpness: Any
+    by_arrivals: Any
 
     def blocks(self, algebra: Algebra) -> Blocks:
-        """With h, each flow changes by λ times its action's change of Q, less the policy's mean of that."""
+        """Each flow changes by λ times its action's change of Q, less the policy's mean of that."""
         by_pair, by_state, diagonal = algebra
         arriving = -1 / (self.traffic[None, None, :] if self.successors is None else self.traffic[self.successors])
         flows = self.sharpness * self.flows
         inward, leaving = flows * arriving, flows.sum(-1) / self.traffic[:, None]
         outward = diagonal((self.by_mass.sum((1, 2)) + self.restarts) / self.traffic)
-        return Blocks(
-            by_state(self.by_mass * arriving).T + outward,
-            by_state((leaving - leaving.sum(-1)[:, None] * self.policy)[:, :, None] * self.ahead),
-            [
-                (by_pair(inward).T, by_pair(self.ahead)),
-                (by_state(-inward).T, by_state(self.policy[:, :, None] * self.ahead)),
-            ],
-            diagonal(-self.own_values),
-            diagonal(1 + 0 * self.traffic) - by_state(self.greedy[:, :, None] * self.ahead),
-        )
+        by_pairs, by_states = by_pair(inward).T, by_state(-inward).T
+        staying = (leaving - leaving.sum(-1)[:, None] * self.policy)[:, :, None]
+
+        def through_q(slopes: Any) -> tuple[Products, Any]:
+            """The slopes of the balance and of the best Q, from those of Q on the moves [S, A, B]."""
+            factors = [(by_pairs, by_pair(slopes)), (by_states, by_state(self.policy[:, :, None] * slopes))]
+            return Products(by_state(staying * slopes), factors), by_state(self.greedy[:, :, None] * slopes)
+
+        by_mass, own = Products(by_state(self.by_mass * arriving).T + outward, []), diagonal(-self.own_values)
+        if self.by_arrivals is not None:
+            (direct, factors), best = through_q(self.by_arrivals)
+            by_mass, own = Products(by_mass.direct + direct, factors), own - best
+        by_values, best = through_q(self.ahead)
+        return Blocks(by_mass, by_values, own, diagonal(1 + 0 * self.traffic) - best)
 
 
 class Jacobian(NamedTuple):
@@ -108,8 +119,8 @@ def _dense(successors: Array | None) -> Algebra:
 
     def by_pair(weights: Array) -> Array:
         if successors is not None:
-            one_action = jax.vmap(lambda each, listed: Kernel(each[:, None], listed[:, None]).chain(ones), 1, 1)
             ones = jnp.ones((len(weights), 1))
+            one_action = jax.vmap(lambda each, listed: Kernel(each[:, None], listed[:, None]).chain(ones), 1, 1)
             weights = one_action(weights, successors)
         return weights.reshape(-1, len(weights))
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sandbox_jax.core import validation
-from sandbox_jax.core.operators import Kernel, boltzmann_policy, only_if, row_sums, select
+from sandbox_jax.core.operators import Kernel, as_float, boltzmann_policy, only_if, row_sums, select
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
 from sandbox_jax.learners.base import Learner, Progress, setting
@@ -98,7 +98,7 @@ class PlanningSandbox(Learner):
             answer.mean_field,
             boltzmann_policy(answer.q_values, self.inverse_temperature),
             jnp.where(state.allowed, jnp.maximum(answer.q_values, lowest) + answer.level, -jnp.inf),
-            answer.tally,
+            select(state.plan.number > 0, answer.tally, _counted(state.walk)),
             answer.error_bar,
         )
 
@@ -117,6 +117,10 @@ class PlanningSandbox(Learner):
         explored = precise & (doubt < MOST_DOUBT / 2) & (frontier < MOST_FRONTIER / 2)
         walk = walk._replace(survey=empty_survey(shape), exploration=exploration.turned(kernel, plan.settled_visits()))
         return PlanningState(plan, walk, explored, state.allowed)
+
+
+def _counted(walk: Walk) -> Tally:
+    return jax.tree.map(lambda *parts: as_float(sum(parts)), walk.tally, walk.survey.centre, walk.survey.probing())
 
 
 def _is_whole(survey: Survey) -> Array:

@@ -1,6 +1,5 @@
 """One plan: fit the game to a round's survey, solve it, and choose where the next round looks."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from sandbox_jax.learners.planning.equations import Equations
 from sandbox_jax.learners.planning.error_bar import uncertainty
 from sandbox_jax.learners.planning.exploration import Exploration, ranks_of
 from sandbox_jax.learners.planning.fit import Fit
-from sandbox_jax.learners.planning.fitted_game import carried, fitted_game, own_changes
+from sandbox_jax.learners.planning.fitted_game import carried, fitted_game
 from sandbox_jax.learners.planning.jacobian import is_on_host
 from sandbox_jax.learners.planning.search import EASIEST, search
 from sandbox_jax.learners.planning.survey import Survey
@@ -31,6 +30,8 @@ _MOST_STEPS, _MOST_HOST_STEPS = 400, 100
 _LEAST_KEPT = 1 / 8
 # The centre goes at least this share of its way. Its first stride, by a fit that nothing has tested, is at most this.
 _LEAST_PACE, _FIRST_RADIUS = 0.1, 0.5
+# Smaller probes would be lost in float32's rounding.
+_LEAST_ZOOM = 1e-3
 
 
 class Answer(NamedTuple):
@@ -59,17 +60,20 @@ class Plan(NamedTuple):
         centre: [S], the mean field that the next round is about.
         basis: [K, S], for its probes.
         stride: [S], how the centre has just moved.
+        zoom: The share of their usual size that probes have. It halves as the centre closes in on a cliff.
     """
 
     number: Array
     centre: Array
     basis: Array
     stride: Array
+    zoom: Array
     fit: Fit
     answer: Answer
 
     def round(self) -> rounds.Round:
-        return rounds.numbered(self.number, *self.fit.visits.shape)
+        usual = rounds.numbered(self.number, *self.fit.visits.shape)
+        return usual._replace(amplitude=self.zoom * usual.amplitude)
 
     def settled_visits(self) -> Array:
         """[S, A], the visits that need not be made again. While the answer is in doubt, few are."""
@@ -90,7 +94,15 @@ def first_plan(shape: Shape) -> Plan:
         as_float(WHOLE_SIMPLEX),
         jax.tree.map(as_float, shape.empty_tally()),
     )
-    return Plan(jnp.int32(0), uniform, probes.first_basis(shape.num_states), 0 * uniform, fitting.no_fit(shape), answer)
+    return Plan(
+        jnp.int32(0),
+        uniform,
+        probes.first_basis(shape.num_states),
+        0 * uniform,
+        zero + 1,
+        fitting.no_fit(shape),
+        answer,
+    )
 
 
 def next_plan(
@@ -104,9 +116,9 @@ def next_plan(
 def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     fields, inverse_temperature, plan, survey, exploration = in_working_precision(arguments)
     shape, size, kept, shown = Shape(**fields), len(plan.centre), plan.round().kept, plan.probes()
-    ranks, own = ranks_of(plan.answer.q_values, shape.allowed), functools.partial(own_changes, count=len(shown.duals))
+    ranks = ranks_of(plan.answer.q_values, shape.allowed)
     fit, surprise = fitting.with_levels(plan.fit, survey, kept, ranks)
-    fit = fitting.with_slopes(fit, survey, kept, shown, ranks, own)
+    fit = fitting.with_slopes(fit, survey, kept, shown, ranks, shape.successors)
     game = fitted_game(shape, fit, shown, ranks)
 
     equations = Equations.of(game, inverse_temperature)
@@ -115,16 +127,17 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     found = search(equations, plan.answer.point / units, most_steps)
     # The draws differ from run to run, so that no game's bars all err alike.
     seed = (survey.centre.visits.ravel() * jnp.arange(1, shape.allowed.size + 1, dtype=jnp.int32)).sum(dtype=jnp.int32)
-    doubt = uncertainty(equations.at(found.before), fit, surprise, jax.random.key(seed, impl="threefry2x32"))
+    key, rounding = jax.random.key(seed, impl="threefry2x32"), float(jnp.finfo(arguments[3].earnings.dtype).eps)
+    doubt = uncertainty(equations.at(found.before), fit, surprise, key, rounding)
     balance = equations.at(found.point)
     mean_field, tables = normalised(balance.mass), balance.tables
 
     # The fit's error for each unit that μ moves, as the last stride showed it.
     leaning = jnp.where(plan.number > 0, ratio(doubt.misfit, jnp.abs(plan.stride).sum()), 1)
     way = mean_field - plan.centre
-    # The answer lies that far from where the game was seen. No stride shows the curvature, which is taken to be 1.
+    # However well the fit has done, the game was seen at the centre, and may have a cliff between there and here.
     distance = jnp.abs(way).sum()
-    bar = jnp.sqrt(doubt.noise**2 + (leaning * distance) ** 2 + distance**4)
+    bar = jnp.maximum(jnp.hypot(doubt.noise, leaning * distance), distance + balance.adrift())
     is_known = found.is_root & (plan.number > 0) & (bar < WHOLE_SIMPLEX)
     answer = Answer(
         found.point * units,
@@ -135,12 +148,12 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
     )
 
-    centre, basis = _next_centre(plan, way, leaning), plan.basis
+    (centre, zoom), basis = _next_centre(plan, way, leaning, doubt.noise), plan.basis
     if not probes.is_spanned(size):
         changes = jnp.concatenate([way[None], doubt.responses[:1], doubt.draws])
         basis = probes.next_basis(shown, centre, game.overlaps(fit.visits / ranks**2, equations.scale), changes)
         basis = select(jnp.isfinite(basis).all(), basis, plan.basis)
-    after = Plan(plan.number + 1, centre, basis, centre - plan.centre, fit, answer)
+    after = Plan(plan.number + 1, centre, basis, centre - plan.centre, zoom, fit, answer)
     after = after._replace(fit=fitting.turned(carried(fit, game, centre, plan.round()), shown, after.probes()))
     exploration = exploration.with_needs(
         doubt.needs,
@@ -152,12 +165,16 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     return jax.tree.map(lambda new, old: new.astype(old.dtype), (after, exploration), arguments[2::2])
 
 
-def _next_centre(plan: Plan, way: Array, leaning: Array) -> Array:
-    """[S], part of the `way` [S] to the answer, within a radius that doubles until a stride has to be taken back."""
+def _next_centre(plan: Plan, way: Array, leaning: Array, noise: Array) -> tuple[Array, Array]:
+    """Part of the `way` [S] to the answer, within a radius that doubles until a stride is taken back; and the zoom."""
     # Were the fit's error all a feedback that it lacks, this share of the way would just undo it.
     pace = jnp.where(leaning < 1 / _LEAST_PACE - 1, 1 / (1 + leaning), _LEAST_PACE)
     length, last = jnp.abs(way).sum(), jnp.abs(plan.stride).sum()
     has_overshot = ((way * plan.stride / plan.centre).sum() < 0) & (length > last / 2)
     radius = jnp.where(plan.number > 0, jnp.where(has_overshot, last / 2, 2 * last), _FIRST_RADIUS)
-    pace = jnp.minimum(pace, jnp.maximum(radius, plan.round().amplitude / 2) / length)
-    return normalised(jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS)))
+    least = plan.round().amplitude / 2
+    pace = jnp.minimum(pace, jnp.maximum(radius, least) / length)
+    centre = normalised(jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS)))
+    # A stride that is shorter than the probes, and still goes too far, has crossed what they are too coarse to see.
+    is_at_cliff = has_overshot & (radius < least) & (length > 2 * noise + last)
+    return centre, jnp.where(is_at_cliff & (plan.zoom > _LEAST_ZOOM), plan.zoom / 2, plan.zoom)

@@ -1,7 +1,7 @@
 """The mean fields that a round shows the game: a centre c, and c ± d for each of F displacements d.
 
 On a small game there is one for each state, and they span the simplex. A larger game gets a few directions, chosen
-anew in each round, and two patterns of random signs, which show how each pair depends on the mass of its own state.
+anew in each round, and two patterns of random signs, which show how a pair depends on the masses at its two ends.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _MOST_SPANNED_STATES, _DIRECTIONS = 32, 8
 # Of a large game's directions, so many go on from round to round.
 KEPT_DIRECTIONS = 4
 # Two independent estimates of one slope show whether it is real.
-_PATTERNS = 2
+PATTERNS = 2
 # The lengths of the directions' blocks, and then of the patterns'.
 _SHARES = (8, 2, 1, 1, 1, 1, 1, 1, 2, 2)
 # No probe changes a state's mass by more than this share: a state shown empty can change the game in kind.
@@ -52,7 +52,7 @@ def is_spanned(num_states: int) -> bool:
 
 def probe_count(num_states: int) -> int:
     """F."""
-    return num_states if is_spanned(num_states) else _DIRECTIONS + _PATTERNS
+    return num_states if is_spanned(num_states) else _DIRECTIONS + PATTERNS
 
 
 def probe_shares(num_states: int) -> np.ndarray:
@@ -83,7 +83,7 @@ def around(centre: Array, basis: Array, amplitude: Array, number: Array) -> Prob
         return Probes(centre, displacements, duals)
 
     key = jax.random.key(number, impl="threefry2x32")
-    signs = jnp.where(jax.random.bernoulli(key, np.float32(0.5), (_PATTERNS, len(centre))), amplitude, -amplitude)
+    signs = jnp.where(jax.random.bernoulli(key, np.float32(0.5), (PATTERNS, len(centre))), amplitude, -amplitude)
     # Without their part along the directions, the patterns leave alone what the game is known to read.
     signs -= product(product(signs * centre[None, :], duals.T), displacements) / centre[None, :]
     signs = jnp.clip(signs, -_MOST_CHANGE, _MOST_CHANGE)

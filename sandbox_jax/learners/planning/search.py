@@ -81,6 +81,8 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
 
         in_mass = 2 * jnp.sqrt(((jnp.exp(point[:size] / 2) - jnp.sqrt(balance.mass)) ** 2).sum())
         change = jnp.hypot(in_mass, move[-1]) + balance.policy_change(move[size:-1])
+        # Where moves are very rare, a step can look small while their flows are far from even.
+        change = jnp.maximum(change, (balance.mass * jnp.abs(balance.gap[:size])).sum())
         corrections, length = last.corrections + 1, jnp.sqrt((metric * slope**2).sum())
         is_smooth = jnp.abs(along) > _LEAST_COSINE * length * jnp.sqrt((metric * last.tangent**2).sum())
         is_exact = last.trial[-1] == EXACT

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, gmres, splu
 
 from sandbox_jax.core.stationary.factors import is_narrow
 from sandbox_jax.core.stationary.sparse import or_nan, remembering
-from sandbox_jax.learners.planning.jacobian import Algebra, Blocks, Core
+from sandbox_jax.learners.planning.jacobian import Algebra, Blocks, Core, Products
 
 # A sharp policy leaves most actions less than this share of their state's agents, and of those who move.
 _NEGLIGIBLE = 1e-12
@@ -53,7 +53,8 @@ def _solver(columns: np.ndarray, rows: np.ndarray, *fields: np.ndarray) -> Solve
 
     # The core alone leaves the total mass free, so one state is pinned there, and let go by one more column.
     pin = np.eye(1, 2 * size, core.traffic.argmax())
-    blocks = blocks._replace(by_mass=blocks.by_mass + sparse.diags_array(pin[0, :size]))
+    pinned = blocks.by_mass.direct + sparse.diags_array(pin[0, :size])
+    blocks = blocks._replace(by_mass=blocks.by_mass._replace(direct=pinned))
     columns, rows = np.hstack([columns, -pin.T]), np.vstack([rows, pin])
     if size >= _MANY_STATES:
         near = _products(blocks, columns, rows), _with_sums(_in_turn(blocks), columns, rows)
@@ -66,7 +67,8 @@ def _played(core: Core) -> Core:
     """Without the actions that make no difference."""
     moving = core.flows.sum(-1)
     played = (moving > _NEGLIGIBLE * moving.sum(-1, keepdims=True)) | (core.policy + core.greedy > _NEGLIGIBLE)
-    return core._replace(**{name: getattr(core, name) * played[:, :, None] for name in ("flows", "by_mass", "ahead")})
+    on_moves = ("flows", "by_mass", "ahead", "by_arrivals")
+    return core._replace(**{name: getattr(core, name) * played[:, :, None] for name in on_moves})
 
 
 def _sparse(successors: np.ndarray) -> Algebra:
@@ -96,32 +98,34 @@ def _by_factors(matrix: sparse.sparray) -> Solve:
     return lambda right, transposed: factors.solve(right, "T" if transposed else "N")
 
 
-def _by_values(blocks: Blocks, x: np.ndarray, transposed: bool) -> np.ndarray:
-    """The second block, or its transpose, times x [S, N]."""
+def _times(matrix: Products, x: np.ndarray, transposed: bool) -> np.ndarray:
     if transposed:
-        return sum((right.T @ (left.T @ x) for left, right in blocks.factors), blocks.direct.T @ x)
-    return sum((left @ (right @ x) for left, right in blocks.factors), blocks.direct @ x)
+        return sum((right.T @ (left.T @ x) for left, right in matrix.factors if right.nnz), matrix.direct.T @ x)
+    return sum((left @ (right @ x) for left, right in matrix.factors if right.nnz), matrix.direct @ x)
+
+
+def _diagonal(matrix: Products) -> np.ndarray:
+    return sum((left.multiply(right.T).sum(1) for left, right in matrix.factors), matrix.direct.diagonal())
 
 
 def _in_turn(blocks: Blocks) -> Solve:
-    """For h and then for u, which is exact if no reward reads its own state's mass."""
-    for_mass, for_values = _by_factors(blocks.by_mass), _by_factors(blocks.values)
+    """For h and then for u, which is exact if no reward reads the masses at its move's ends."""
+    for_mass, for_values = _by_factors(blocks.by_mass.direct), _by_factors(blocks.values)
 
     def solve(right: np.ndarray, transposed: bool) -> np.ndarray:
         upper, lower = np.vsplit(right, 2)
         if transposed:
             upper = for_mass(upper, True)
-            return np.vstack([upper, for_values(lower - _by_values(blocks, upper, True), True)])
+            return np.vstack([upper, for_values(lower - _times(blocks.by_values, upper, True), True)])
         lower = for_values(lower, False)
-        return np.vstack([for_mass(upper - _by_values(blocks, lower, False), False), lower])
+        return np.vstack([for_mass(upper - _times(blocks.by_values, lower, False), False), lower])
 
     return solve
 
 
 def _state_by_state(blocks: Blocks) -> Solve:
     """With only the 2 × 2 block of each state's own u and h."""
-    second = sum((left.multiply(right.T).sum(1) for left, right in blocks.factors), blocks.direct.diagonal())
-    own = np.array([[blocks.by_mass.diagonal(), second], [blocks.own_values.diagonal(), blocks.values.diagonal()]])
+    own = np.array([list(map(_diagonal, blocks[:2])), [each.diagonal() for each in blocks[2:]]])
     inverses = np.linalg.inv(np.moveaxis(own, -1, 0))
     matrix = sparse.block_array([[sparse.diags_array(inverses[:, i, j]) for j in (0, 1)] for i in (0, 1)], format="csr")
     return lambda right, transposed: (matrix.T if transposed else matrix) @ right
@@ -145,10 +149,12 @@ def _products(blocks: Blocks, columns: np.ndarray, rows: np.ndarray) -> Solve:
     def times(x: np.ndarray, transposed: bool) -> np.ndarray:
         u, h = np.vsplit(x, 2)
         if transposed:
-            halves = blocks.by_mass.T @ u + blocks.own_values @ h, _by_values(blocks, u, True) + blocks.values.T @ h
-            return np.vstack(halves) + rows.T @ (columns.T @ x)
-        halves = blocks.by_mass @ u + _by_values(blocks, h, False), blocks.own_values @ u + blocks.values @ h
-        return np.vstack(halves) + columns @ (rows @ x)
+            upper = _times(blocks.by_mass, u, True) + blocks.values_by_mass.T @ h
+            return np.vstack([upper, _times(blocks.by_values, u, True) + blocks.values.T @ h]) + rows.T @ (
+                columns.T @ x
+            )
+        upper = _times(blocks.by_mass, u, False) + _times(blocks.by_values, h, False)
+        return np.vstack([upper, blocks.values_by_mass @ u + blocks.values @ h]) + columns @ (rows @ x)
 
     return times
 

@@ -58,5 +58,7 @@ class Survey(NamedTuple):
 def empty_survey(shape: Shape) -> Survey:
     tally, probes = shape.empty_tally(), probe_count(shape.num_states)
     counts = (probes, 2 * probes, 2 * probes)
-    by_block = (jnp.zeros((count, *each.shape), each.dtype) for count, each in zip(counts, tally, strict=True))
-    return Survey(jnp.int32(0), tally, tally.moves, *by_block, jnp.stack([tally.reward_sums] * 2))
+    contrasts, tries, earnings = (
+        jnp.zeros((count, *each.shape), each.dtype) for count, each in zip(counts, tally, strict=True)
+    )
+    return Survey(jnp.int32(0), tally, tally.moves, contrasts, tries, earnings, jnp.stack([tally.reward_sums] * 2))

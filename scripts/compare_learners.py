@@ -15,7 +15,7 @@ from sandbox_jax.report.settings import shown
 SAMPLES = 1_500_000
 TRIALS, TUNING_SEEDS, SEEDS = 32, [1000, 1001], 32
 # Mild λ, at which every rival has a chance in so few samples.
-# No learner comes near capital_accumulation's equilibrium, so it is left out.
+# No learner comes near capital_accumulation's equilibrium in so few, so it is left out.
 GAMES = {
     "congestion_grid": 3,
     "sis": 5,

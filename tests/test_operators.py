@@ -106,18 +106,6 @@ def test_news_of_a_far_reward_travels_the_whole_corridor(float64, size):
     np.testing.assert_allclose(q_values.max(-1), 0.999 ** np.arange(size)[::-1] / 0.001, rtol=1e-9)
 
 
-def test_relative_values_keep_small_differences_beside_a_large_constant():
-    rng = np.random.default_rng(0)
-    weights, rewards = rng.dirichlet(np.ones(7), (7, 3)), rng.integers(-64, 64, (7, 3)) / 64
-    expected = np.zeros((7, 3))
-    for _ in range(4000):
-        expected = rewards + 0.99 * weights @ expected.max(1)
-    kernel = operators.Kernel(jnp.asarray(weights))
-    q_values, level = bellman.relative_q_values(kernel, jnp.asarray(rewards + 2**16), 0.99, jnp.zeros(7))
-    np.testing.assert_allclose(q_values - q_values[0, 0], expected - expected[0, 0], atol=1e-5)
-    np.testing.assert_allclose(q_values + level, expected + 2**16 / 0.01, rtol=1e-5)
-
-
 def test_tables_of_unlike_shapes_are_refused_at_the_core():
     kernel = operators.Kernel(jnp.full((3, 2, 3), 1 / 3))
     with pytest.raises(AssertionError, match="Chex"):

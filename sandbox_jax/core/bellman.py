@@ -35,18 +35,6 @@ def optimal_q_values(kernel: Kernel, rewards: Array, discount: ArrayLike, guess:
     return rewards + discount * kernel.expect(_optimal_values(kernel, rewards, discount, guess))
 
 
-def relative_q_values(
-    kernel: Kernel, rewards: Array, discount: Array, guess: Array, accuracy: ArrayLike = 0.0
-) -> tuple[Array, Array]:
-    """`optimal_q_values` less a constant, and that constant. Kept apart, a large one cannot round Q's differences.
-
-    The guess may be off by a constant too. No state's Bellman equation is left off by more than `accuracy`.
-    """
-    top = rewards.max()
-    values, level = _policy_iteration(kernel, rewards - top, discount, guess, accuracy)
-    return rewards - top + discount * kernel.expect(values), discount * level + top / (1 - discount)
-
-
 def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: Array) -> Array:
     """The solution [S] of V(s) = Σ_a π(a | s) (R(s, a) + ρ Σ_s' P(s' | s, a) V(s'))."""
     chex.assert_equal_shape_prefix([kernel.weights, rewards, policy], 2)
@@ -59,7 +47,7 @@ def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: A
         if is_small and earned.dtype == jnp.float32:
             # One solve loses too much to rounding. A game with this policy as its only action refines it.
             only = Kernel(kernel.chain(policy)[:, None])
-            return jnp.add(*_policy_iteration(only, earned[:, None], discount, earned, 0.0))
+            return jnp.add(*_policy_iteration(only, earned[:, None], discount, earned))
         values = _evaluated(kernel, going_on, discount, earned)
         return values + values.mean() / (1 - discount) if is_small else values
 
@@ -85,7 +73,7 @@ def _relative_solve(chain: Array, right: Array) -> Array:
 
 @jax.custom_jvp
 def _optimal_values(kernel: Kernel, rewards: Array, discount: Any, guess: Array) -> Array:
-    return jnp.add(*_policy_iteration(kernel, rewards, discount, guess, 0.0))
+    return jnp.add(*_policy_iteration(kernel, rewards, discount, guess))
 
 
 @_optimal_values.defjvp
@@ -118,7 +106,7 @@ class _Iterate(NamedTuple):
 
 
 @jax.jit
-def _policy_iteration(kernel: Kernel, rewards: Array, discount: Any, guess: Array, accuracy: Any) -> tuple[Any, Any]:
+def _policy_iteration(kernel: Kernel, rewards: Array, discount: Any, guess: Array) -> tuple[Any, Any]:
     """V* [S] less a constant, and that constant. A large game begins with modified policy iteration.
 
     The part of a change that all states share decays exactly like ρⁿ, so it is summed in closed form.
@@ -139,7 +127,7 @@ def _policy_iteration(kernel: Kernel, rewards: Array, discount: Any, guess: Arra
         uneven, sizes = change - change[middle], jnp.abs(values) + jnp.abs(change)
         typical = jnp.exp(jnp.log(sizes + eps**2 * sizes.max()).mean())
         rounding = _ROUNDINGS * eps * jnp.maximum(sizes, jnp.minimum(sizes.max(), _TYPICAL_MARGIN * typical))
-        is_moving = (jnp.abs(uneven) > jnp.maximum(rounding, accuracy)).any()
+        is_moving = (jnp.abs(uneven) > rounding).any()
 
         def sweep(_: Array, values: Array) -> Array:
             values = (earned + discount * greedy.expect(values))[:, 0]

@@ -61,6 +61,7 @@ def test_games_that_tuned_nothing_meet_their_targets(family, seed, limit):
     results = sj.sweep(game, sj.PlanningSandbox(inverse_temperature), 16)
     assert abs(results["exact_mean_field"] - 1 / game.num_states).sum("state").min() > 3 * limit
     assert results["mean_field_error"].median() <= limit
+    assert results["converged"].all()
     assert_error_bar_is_honest(results)
 
 

@@ -107,6 +107,10 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def progress(self, state: Any) -> Progress: ...
 
+    def working_entries(self, num_states: int, num_actions: int, num_slots: int) -> int:
+        """The 32-bit entries that it holds at once for one path, beside its state and a few tables."""
+        return 0
+
     def finished(self, state: Any) -> Array:
         """Whether the run has what it came for, and should stop before its last episode."""
         return jnp.bool_(False)

@@ -157,7 +157,7 @@ def checked_path_bytes(game: Game, learner: Learner, record: Record) -> int:
     entries = _TABLES * size * actions * (slots + 1) + _CHUNK_ARRAYS * CHUNK
     entries += _MATRICES * size**2 if size <= MOST_MATRIX_STATES else 0
     entries += _SKETCH_ARRAYS * game.sketch_size(TRIALS)
-    needed = 2 * memory.tree_bytes(state) + word * entries
+    needed = 2 * memory.tree_bytes(state) + word * entries + 4 * learner.working_entries(size, actions, slots)
     memory.require(needed, memory.device_bytes(), "One path with its history", "Record less, or less often.")
     return needed
 

@@ -127,7 +127,7 @@ def test_episodes_stay_on_the_card_and_launches_do_not_grow_with_steps(learner, 
     # The kernel is called once for a whole block, and no loop runs over steps or chunks of them.
     assert re.findall(r'custom_call_target="(.*?)"', text) == [cuda.LAUNCH]
     assert max(map(int, re.findall(r'"known_trip_count":\{"n":"(\d+)"', text))) == learner.episodes
-    assert sum(kind == "While" for _, kind in long) == {"sandbox": 3, "planning_sandbox": 10}[learner.name]
+    assert sum(kind == "While" for _, kind in long) == {"sandbox": 3, "planning_sandbox": 13}[learner.name]
 
 
 @pytest.mark.parametrize(

@@ -106,10 +106,15 @@ def _upper_point(spread: Array, scaled: Array) -> Array:
     return _MEANS * mean + (_DEVIATIONS + _SKEW * ratio(deviation, mean)) * deviation
 
 
+def columns_at_once(entries: int) -> int:
+    """A power of 2: how many draws of so many entries are worked on together."""
+    return min(1 << (max(_BATCH_ENTRIES // entries, 1).bit_length() - 1), _DRAWS)
+
+
 def _in_batches(function: Callable[[Array], Array], columns: Array, entries: int) -> Array:
     """A function of columns [..., N] to as many, where N is a power of 2 and each takes so many entries."""
     count = columns.shape[-1]
-    batch = min(1 << (max(_BATCH_ENTRIES // entries, 1).bit_length() - 1), count)
+    batch = min(columns_at_once(entries), count)
     if batch == count:
         return function(columns)
     results = lax.map(function, jnp.moveaxis(columns.reshape(*columns.shape[:-1], -1, batch), -2, 0))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.linear import product
-from sandbox_jax.core.operators import Kernel, as_float, centred
+from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.shrinkage import ratio, real_variance
 from sandbox_jax.learners.planning import shrinking
@@ -23,6 +23,8 @@ _LIMITER_SLACK = 100
 _CAUTION = 2
 # So many of a state's best actions lie far from any cliff in the rewards, as a rule.
 _LEADING_ACTIONS = 5
+# In units of a sample's variance, which can be 0. A level's weight and variance must stay within float32.
+_MOST_BIAS = 1e20
 
 
 class Level(NamedTuple):
@@ -166,7 +168,8 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
     fit = fit._replace(arrival_slopes=arrival_slopes, arrival_evidence=evidence)
 
     local, chances = local_slopes_of(blended(*slopes)), fit.moves.means
-    of_moves = (chances * centred(local.logits, chances, 2))[..., None] * relative[:, :, None]
+    tilt = local.logits - (chances * local.logits).sum(-1, keepdims=True)
+    of_moves = (chances * tilt)[..., None] * relative[:, :, None]
     of_rewards = (local.rewards[..., None] * relative + local.arrivals[..., None] * entered)[:, :, None]
     explained = (jnp.where(is_direction[None], each, 0) for each in (of_moves, of_rewards))
     return blended(*(each - part for each, part in zip(slopes, explained, strict=True)))
@@ -227,7 +230,7 @@ def _checked(centre: Level, probed: Level, old: Level, unit: Array, scale: Array
         gaps, variances = centre.means - level.means, centre.variances + level.variances
         counts = jnp.where(centre.weights * level.weights > 0, 1 / variances, 0)
         spread = real_variance(gaps, unit * variances[:, :, None], scale, counts[:, :, None])
-        bias = spread * ratio(scale.sum(-1), unit.sum(-1))
+        bias = jnp.minimum(spread * ratio(scale.sum(-1), unit.sum(-1)), _MOST_BIAS)
         real = ratio(bias * counts, 1 + bias * counts)[:, :, None] * gaps
         return Level(level.means, level.weights / (1 + bias * level.weights), level.variances + bias), real
 

@@ -125,13 +125,13 @@ def fitted_game(shape: Shape, fit: Fit, probes: Probes, ranks: Array) -> FittedG
     )
 
 
-def carried(fit: Fit, game: FittedGame, centre: Array, last: Round) -> Fit:
+def carried(fit: Fit, game: FittedGame, centre: Array, coming: Round) -> Fit:
     """The fit with its levels taken along the slopes to a new centre [S], and with the worth of the probes' steps."""
     tables = game.at(jnp.log(centre))
     # Slopes of moves are noisy and shrunk, so they leave old counts behind. Where there are any, those fade faster.
-    fading = jnp.where((game.logit_slopes != 0).any(), last.kept**2, 1)
+    fading = jnp.where((game.logit_slopes != 0).any(), coming.kept**2, 1)
     # A probe's bias is about δ times its effect. Its steps count fully while that is under the noise of the mean.
-    biases = fit.visits[None] * last.amplitude**2 * game.effects(fit.reward_noise())
+    biases = fit.visits[None] * coming.amplitude**2 * game.effects(fit.reward_noise())
     return fit._replace(
         moves=fit.moves._replace(means=tables.chances, weights=fading * fit.moves.weights),
         rewards=fit.rewards._replace(means=tables.rewards[:, :, None]),

@@ -7,18 +7,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sandbox_jax.core import validation
-from sandbox_jax.core.operators import Kernel, as_float, boltzmann_policy, only_if, row_sums, select
+from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, as_float, boltzmann_policy, only_if, row_sums, select
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
 from sandbox_jax.learners.base import Learner, Progress, setting
+from sandbox_jax.learners.planning.error_bar import columns_at_once
 from sandbox_jax.learners.planning.exploration import Exploration
 from sandbox_jax.learners.planning.plan import Plan, first_plan, next_plan
-from sandbox_jax.learners.planning.probes import probe_shares
+from sandbox_jax.learners.planning.probes import probe_count, probe_shares
 from sandbox_jax.learners.planning.rounds import CENTRE_BLOCKS
 from sandbox_jax.learners.planning.survey import Survey, empty_survey
 from sandbox_jax.sampling.environment import Environment
 from sandbox_jax.sampling.lanes import batch_min
 from sandbox_jax.sampling.paths import CHUNK, Block, Evidence, Path
+
+# A plan holds so many float64 arrays like the slopes, and like a dense Jacobian. Tests hold the sum against XLA's.
+_SLOPE_TABLES, _MATRICES = 8, 7
 
 
 class Walk(NamedTuple):
@@ -104,6 +108,12 @@ class PlanningSandbox(Learner):
 
     def finished(self, state: PlanningState) -> Array:
         return state.explored & (state.plan.answer.error_bar <= self.tolerance)
+
+    def working_entries(self, num_states: int, num_actions: int, num_slots: int) -> int:
+        entries = num_states * num_actions * (num_slots + 1)
+        columns = max(probe_count(num_states), columns_at_once(entries))
+        is_dense = num_slots == num_states or num_states <= MOST_MATRIX_STATES
+        return 2 * (_SLOPE_TABLES * entries * columns + is_dense * _MATRICES * (2 * num_states) ** 2)
 
     def _planned(self, shape: Shape, state: PlanningState) -> PlanningState:
         walk = state.walk

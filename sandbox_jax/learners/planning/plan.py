@@ -24,12 +24,16 @@ from sandbox_jax.learners.planning.survey import Survey
 
 # No bar is under float32's error in a law, or over the L1 width of the simplex.
 _ROUNDING, WHOLE_SIMPLEX = 2e-6, 2.0
+# From about this noise on, the probes cannot show how moves feed back on μ, which may multiply the error so much.
+_BLINDING_NOISE, _MOST_UNSEEN_GAIN = 0.05, 3.0
 # The Newton steps of one plan. A large game's are dear, and the next plan goes on from where this one stopped.
 _MOST_STEPS, _MOST_HOST_STEPS = 400, 100
 # A state shown empty can change the game in kind, as when an epidemic dies out. So a round leaves each this share.
 _LEAST_KEPT = 1 / 8
-# The centre goes at least this share of its way. Its first stride, by a fit that nothing has tested, is at most this.
-_LEAST_PACE, _FIRST_RADIUS = 0.1, 0.5
+# The centre goes at least this share of its way, and the larger one while it keeps its direction.
+_LEAST_PACE, _LEAST_STEADY_PACE = 0.1, 1 / 3
+# Its first stride, by a fit that nothing has tested, is at most this.
+_FIRST_RADIUS = 0.5
 # Smaller probes would be lost in float32's rounding.
 _LEAST_ZOOM = 1e-3
 
@@ -137,7 +141,8 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     way = mean_field - plan.centre
     # However well the fit has done, the game was seen at the centre, and may have a cliff between there and here.
     distance = jnp.abs(way).sum()
-    bar = jnp.maximum(jnp.hypot(doubt.noise, leaning * distance), distance + balance.adrift())
+    noise = doubt.noise * jnp.minimum(1 + (doubt.noise / _BLINDING_NOISE) ** 2, _MOST_UNSEEN_GAIN)
+    bar = jnp.maximum(jnp.hypot(noise, leaning * distance), distance + balance.adrift())
     is_known = found.is_root & (plan.number > 0) & (bar < WHOLE_SIMPLEX)
     answer = Answer(
         found.point * units,
@@ -154,7 +159,7 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
         basis = probes.next_basis(shown, centre, game.overlaps(fit.visits / ranks**2, equations.scale), changes)
         basis = select(jnp.isfinite(basis).all(), basis, plan.basis)
     after = Plan(plan.number + 1, centre, basis, centre - plan.centre, zoom, fit, answer)
-    after = after._replace(fit=fitting.turned(carried(fit, game, centre, plan.round()), shown, after.probes()))
+    after = after._replace(fit=fitting.turned(carried(fit, game, centre, after.round()), shown, after.probes()))
     exploration = exploration.with_needs(
         doubt.needs,
         mean_field[:, None] * balance.policy,
@@ -168,9 +173,10 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
 def _next_centre(plan: Plan, way: Array, leaning: Array, noise: Array) -> tuple[Array, Array]:
     """Part of the `way` [S] to the answer, within a radius that doubles until a stride is taken back; and the zoom."""
     # Were the fit's error all a feedback that it lacks, this share of the way would just undo it.
-    pace = jnp.where(leaning < 1 / _LEAST_PACE - 1, 1 / (1 + leaning), _LEAST_PACE)
+    has_turned = (way * plan.stride / plan.centre).sum() < 0
+    pace = jnp.fmax(1 / (1 + leaning), jnp.where(has_turned, _LEAST_PACE, _LEAST_STEADY_PACE))
     length, last = jnp.abs(way).sum(), jnp.abs(plan.stride).sum()
-    has_overshot = ((way * plan.stride / plan.centre).sum() < 0) & (length > last / 2)
+    has_overshot = has_turned & (length > last / 2)
     radius = jnp.where(plan.number > 0, jnp.where(has_overshot, last / 2, 2 * last), _FIRST_RADIUS)
     least = plan.round().amplitude / 2
     pace = jnp.minimum(pace, jnp.maximum(radius, least) / length)

@@ -127,8 +127,11 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
 
     equations = Equations.of(game, inverse_temperature)
     units = jnp.ones(2 * size + 1).at[size:-1].set(equations.scale)
-    most_steps = _MOST_HOST_STEPS if is_on_host(game.successors) else _MOST_STEPS
-    found = search(equations, plan.answer.point / units, most_steps)
+    start, most_steps = plan.answer.point / units, _MOST_STEPS
+    if is_on_host(game.successors):
+        # Newton's method takes many steps to refill the states that an early answer has emptied.
+        start, most_steps = start.at[:size].max(jnp.log(_LEAST_KEPT * plan.centre)), _MOST_HOST_STEPS
+    found = search(equations, start, most_steps)
     # The draws differ from run to run, so that no game's bars all err alike.
     seed = (survey.centre.visits.ravel() * jnp.arange(1, shape.allowed.size + 1, dtype=jnp.int32)).sum(dtype=jnp.int32)
     key, rounding = jax.random.key(seed, impl="threefry2x32"), float(jnp.finfo(arguments[3].earnings.dtype).eps)

@@ -125,11 +125,11 @@ def _policy_iteration(kernel: Kernel, rewards: Array, discount: Any, guess: Arra
         greedy, earned = _at_actions((kernel, rewards), actions)
         change = best - values
         uneven, sizes = change - change[middle], jnp.abs(values) + jnp.abs(change)
-        logs = jnp.log(sizes + eps**2 * sizes.max() + jnp.finfo(sizes.dtype).tiny)
-        # Among a few states, even a geometric mean would follow the largest.
-        typical = jnp.exp((logs.sum() - logs.max()) / max(size - 1, 1))
+        typical = jnp.exp(jnp.log(sizes + eps**2 * sizes.max()).mean())
         rounding = _ROUNDINGS * eps * jnp.maximum(sizes, jnp.minimum(sizes.max(), _TYPICAL_MARGIN * typical))
         is_moving = (jnp.abs(uneven) > rounding).any()
+        # A solve would spread a ruinous state's own rounding over all the others.
+        uneven = jnp.where((sizes > _TYPICAL_MARGIN * typical) & (jnp.abs(uneven) <= rounding), 0, uneven)
 
         def sweep(_: Array, values: Array) -> Array:
             values = (earned + discount * greedy.expect(values))[:, 0]

@@ -13,7 +13,9 @@ _OUTLIER, _OUTLIER_PER_SLOT = 25.0, 2.0
 
 def ratio(above: Array, below: Array) -> Array:
     """The quotient, and 0 where there is nothing to divide by."""
-    return jnp.where(below == 0, 0, above / below)
+    # XLA may work out a divisor twice, and round it to 0 only once. So the quotient itself is tested.
+    quotient = above / below
+    return jnp.where(jnp.isfinite(quotient), quotient, 0 * above)
 
 
 def real_variance(deviations: Array, noise: Array, scale: Any, counts: Array, axes: Any = None) -> Array:

@@ -134,7 +134,8 @@ class Program:
         with self._placed(site):
             numbers = self._numbers(batch)
             states = _start.usual.eval_shape(*numbers, batch.seeds, self.record)
-            return "_callback[" in str(_advance.usual.trace(*numbers, states, np.int32(0)).jaxpr)
+            # A jaxpr would hide the calls within an opaque one.
+            return "@xla_ffi_python_" in _advance.usual.lower(*numbers, states, np.int32(0)).as_text()
 
     def checkpoint(self, batch: Batch) -> Rows:
         """A paused batch's states as plain arrays."""

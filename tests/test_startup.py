@@ -76,3 +76,34 @@ def test_the_cache_is_bounded_and_one_that_others_can_write_is_not_used(tmp_path
         old.truncate(100_000_000)
     (tmp_path / "programs" / "old-atime").write_bytes(bytes(8))
     assert 0 < sum(about.st_size for about in solved(tmp_path)[1].values()) < 10_000_000
+
+
+CROWDED = """
+import mmap, sys, jax, sandbox_jax as sj
+from pathlib import Path
+
+def maps():
+    return Path("/proc/self/maps").read_bytes().count(b"\\n")
+
+def mean_field(size):
+    return sj.learn(sj.games.congestion_grid(size=size), sj.Sandbox(episodes=2), jax.random.key(0)).mean_field
+
+jax.config.update("jax_disable_most_optimizations", True)
+first = mean_field(2)
+before, _, each = maps(), mean_field(3), maps()
+each -= before
+taken = [mmap.mmap(-1, 1) for _ in range(int(sys.argv[1]) - maps() - 3 * each // 2)]
+for size in range(4, 7):
+    assert abs(mean_field(size).sum() - 1) < 1e-5
+    assert abs(jax.jit(mean_field, static_argnums=0)(size).sum() - 1) < 1e-5
+assert (mean_field(2) == first).all()
+"""
+
+
+@pytest.mark.slow
+def test_more_sizes_of_game_than_a_process_has_memory_maps_for_are_learned():
+    limit = Path("/proc/sys/vm/max_map_count")
+    if not limit.exists() or int(limit.read_bytes()) > 2**20:
+        pytest.skip("memory maps do not run out here")
+    done = subprocess.run([sys.executable, "-c", CROWDED, limit.read_text()], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

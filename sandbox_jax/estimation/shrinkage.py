@@ -18,6 +18,11 @@ def ratio(above: Array, below: Array) -> Array:
     return jnp.where(jnp.isfinite(quotient), quotient, 0 * above)
 
 
+def reciprocal(below: Array) -> Array:
+    """1 / x, and 0 for 0."""
+    return ratio(jnp.ones(()), below)
+
+
 def real_variance(deviations: Array, noise: Array, scale: Any, counts: Array, axes: Any = None) -> Array:
     """τ², where each deviation has the variance noise + τ² scale, by the score test; 0 if noise explains them all.
 
@@ -64,12 +69,12 @@ class Pooling(NamedTuple):
 
 def _pools(rows: Array, weights: Array) -> tuple[Array, Array]:
     sums, totals = (rows * weights[:, :, None, None]).sum(0), weights.sum(0)
-    return sums * ratio(jnp.ones(()), totals)[:, None, None], sums.sum(0) / totals.sum()
+    return sums * reciprocal(totals)[:, None, None], sums.sum(0) / totals.sum()
 
 
 def _own_share(rows: Array, pool: Array, variances: Array) -> Array:
     """[...], for rows [..., B]. A few rows unlike all others hardly raise τ², so each is tested alone too."""
-    unit, deviations, counts = pool * (1 - pool), rows - pool, ratio(jnp.ones(()), variances)
+    unit, deviations, counts = pool * (1 - pool), rows - pool, reciprocal(variances)
     spread = real_variance(deviations, unit * variances[..., None], unit**2, counts[..., None])
     signal = spread * ratio((unit**2).sum(-1), unit.sum(-1))
     surprise = counts * ratio(deviations**2, pool).sum(-1)

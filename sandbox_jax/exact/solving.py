@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from sandbox_jax.core import devices, validation
+from sandbox_jax.core.code_room import make_room
 from sandbox_jax.exact.measures import checked_mean_field
 from sandbox_jax.exact.solver import Equilibrium, solve_tables
 from sandbox_jax.games.base import Game, require_game
@@ -53,6 +54,7 @@ def solve_with_tables(
 ) -> tuple[Equilibrium, TabularGame]:
     """`solve`, and the game that it solved: for a simulator, one that stands in for it near the answer."""
     require_game(game)
+    make_room()
     if guess is not None:
         guess = validation.distribution("initial_mean_field", game.matched("initial_mean_field", guess, "state"))
         guess = checked_mean_field(game, guess, "initial_mean_field")

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core import memory, validation
+from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.operators import as_float
 from sandbox_jax.games.base import Game, require_game
 
@@ -36,6 +37,7 @@ def shared_or_own(name: str, table: Any, game: Game, agents: int | None) -> Any:
 
 
 def require_room(agents: int, numbers_each: int, other_numbers: int) -> None:
+    make_room()
     needed = agents * _BYTES_PER_AGENT + 4 * as_float(0).itemsize * (agents * numbers_each + other_numbers)
     memory.require(
         needed, memory.device_bytes(), f"{agents:,} agents with their records", "Take fewer, or fewer steps."

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core import devices, memory, validation
+from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
 from sandbox_jax.games.base import Game, require_game
 from sandbox_jax.learners import Learner
@@ -111,6 +112,7 @@ def learn(
         backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
     """
     require_parts(game, learner)
+    make_room()
     game = counted_for(learner, game)
     until = learner.episodes if until is None else validation.COUNT("until", until)
     if state is not None:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from sandbox_jax import exact
+from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.devices import Card
 from sandbox_jax.core.operators import in_working_precision
@@ -106,6 +107,7 @@ class Program:
 
     def warm_up(self, batch: Batch, site: Site) -> None:
         """Compile all that `work` will call. While one thread traces or builds the kernel, XLA compiles for others."""
+        make_room()
         with self._placed(site):
             numbers = self._numbers(batch)
 
@@ -146,6 +148,7 @@ class Program:
 
     def work(self, batch: Batch, seconds: float, site: Site) -> Batch:
         """Take a batch on for about that long, but at least one episode; and measure its runs if they end."""
+        make_room()
         with self._placed(site):
             began, numbers = time.perf_counter(), self._numbers(batch)
             if batch.states is None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from sandbox_jax.core.linear import product
 from sandbox_jax.core.operators import row_sums
-from sandbox_jax.estimation.shrinkage import ratio
+from sandbox_jax.estimation.shrinkage import ratio, reciprocal
 from sandbox_jax.learners.planning.equations import Balance
 from sandbox_jax.learners.planning.fit import Fit, Surprise
 
@@ -73,7 +73,7 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
     moved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1))[:size].T * balance.mass[None, :]
     draws, (misfit,), responses = jnp.split(moved, [_DRAWS, _DRAWS + 1])
     variances = (draws**2).mean(0)
-    scales = ratio(jnp.ones(()), variances**0.25)
+    scales = reciprocal(variances**0.25)
 
     # The expected error follows Σ σ(s), and a pair with n samples adds a term w / n to each σ(s)².
     weights = (balance.mass * scales)[:, None] * _signs(state_words, jnp.arange(_BACKWARD_DRAWS, dtype=jnp.uint32))

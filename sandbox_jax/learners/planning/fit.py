@@ -12,7 +12,7 @@ from jax import Array
 from sandbox_jax.core.linear import product
 from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.estimation.counts import Shape, Tally
-from sandbox_jax.estimation.shrinkage import ratio, real_variance
+from sandbox_jax.estimation.shrinkage import ratio, real_variance, reciprocal
 from sandbox_jax.learners.planning import shrinking
 from sandbox_jax.learners.planning.probes import KEPT_DIRECTIONS, PATTERNS, Probes, is_spanned, probe_count
 from sandbox_jax.learners.planning.survey import Survey
@@ -155,7 +155,7 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
     rise, fall = (ratio(total, each) - fit.rewards.means for total, each in zip(rises, (ahead, behind), strict=True))
     of_rewards = _limited(rise, -fall, ratio(fit.reward_noise()[:, :, None], tries))
     changes = jnp.where(has_both, of_rewards, jnp.where(ahead > 0, rise, -fall))
-    of_moves = sums * ratio(jnp.ones(()), stretch * (ahead + behind))[:, :, None, :]
+    of_moves = sums * reciprocal(stretch * (ahead + behind))[:, :, None, :]
     slopes = of_moves, ratio(changes, stretch)[:, :, None, :]
     if is_spanned(len(probes.centre)):
         return blended(*slopes)
@@ -194,7 +194,7 @@ def turned(fit: Fit, last: Probes, probes: Probes) -> Fit:
     # A small game has one direction too many, so even a turn to the same probes would seem to remove some noise.
     unturned = (product(probes.duals, probes.displacements[:count].T) ** 2).sum(0, keepdims=True)
     turn, spread = (jnp.eye(total).at[:count, :count].set(each) for each in (turn, ratio(turn**2, unturned)))
-    evidence = jnp.maximum(ratio(jnp.ones(()), product(1 / (fit.evidence + 1), spread)) - 1, 0)
+    evidence = jnp.maximum(reciprocal(product(1 / (fit.evidence + 1), spread)) - 1, 0)
     if not is_spanned(len(last.centre)):
         evidence = evidence.at[..., KEPT_DIRECTIONS:count].set(0)
     return fit._replace(
@@ -210,7 +210,7 @@ def _limited(ahead: Array, behind: Array, noise: Array) -> Array:
 
 def _levels(tally: Tally) -> tuple[Level, Level]:
     visits = as_float(tally.visits)
-    each = ratio(jnp.ones(()), visits)
+    each = reciprocal(visits)
     moves, rewards = (as_float(sums) * each[:, :, None] for sums in (tally.moves, tally.reward_sums[:, :, None]))
     return Level(moves, visits, each), Level(rewards, visits, each)
 

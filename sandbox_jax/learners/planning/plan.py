@@ -23,7 +23,7 @@ from sandbox_jax.learners.planning.search import EASIEST, search
 from sandbox_jax.learners.planning.survey import Survey
 
 # No bar is under float32's error in a law, or over the L1 width of the simplex.
-_ROUNDING, WHOLE_SIMPLEX = 2e-6, 2.0
+_ROUNDING, _WHOLE_SIMPLEX = 2e-6, 2.0
 # From about this noise on, the probes cannot show how moves feed back on μ, which may multiply the error so much.
 _BLINDING_NOISE, _MOST_UNSEEN_GAIN = 0.05, 3.0
 # The Newton steps of one plan. A large game's are dear, and the next plan goes on from where this one stopped.
@@ -95,7 +95,7 @@ def first_plan(shape: Shape) -> Plan:
         uniform,
         jnp.where(shape.allowed, zero, -jnp.inf),
         zero,
-        as_float(WHOLE_SIMPLEX),
+        as_float(_WHOLE_SIMPLEX),
         jax.tree.map(as_float, shape.empty_tally()),
     )
     return Plan(
@@ -146,13 +146,13 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     distance = jnp.abs(way).sum()
     noise = doubt.noise * jnp.minimum(1 + (doubt.noise / _BLINDING_NOISE) ** 2, _MOST_UNSEEN_GAIN)
     bar = jnp.maximum(jnp.hypot(noise, leaning * distance), distance + balance.adrift())
-    is_known = found.is_root & (plan.number > 0) & (bar < WHOLE_SIMPLEX)
+    is_known = found.is_root & (plan.number > 0) & (bar < _WHOLE_SIMPLEX)
     answer = Answer(
         found.point * units,
         mean_field,
         jnp.where(game.tried, equations.scale * balance.q_values, -jnp.inf),
         (equations.offset + equations.scale * shape.discount * balance.values.mean()) / (1 - shape.discount),
-        jnp.where(is_known, jnp.maximum(bar, _ROUNDING), WHOLE_SIMPLEX),
+        jnp.where(is_known, jnp.maximum(bar, _ROUNDING), _WHOLE_SIMPLEX),
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
     )
 

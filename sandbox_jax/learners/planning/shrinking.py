@@ -4,15 +4,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core.operators import Kernel, centred, row_sums
-from sandbox_jax.estimation.shrinkage import SURE, ratio, real_share
+from sandbox_jax.estimation.shrinkage import SURE, ratio, real_share, reciprocal
 
 
 def shrunk_logits(chances: Array, slopes: Array, evidence: Array) -> Array:
     """From the slopes [S, A, B, N] of chances [S, A, B], each pair's from so many samples [S, A, N]."""
     chances, evidence = chances[..., None], evidence[:, :, None, :]
     unit = chances * (1 - chances)
-    share = real_share(slopes, unit * ratio(jnp.ones(()), evidence), unit**2, evidence, (0, 1, 2))
-    return share * slopes * ratio(jnp.ones(()), chances)
+    share = real_share(slopes, unit * reciprocal(evidence), unit**2, evidence, (0, 1, 2))
+    return share * slopes * reciprocal(chances)
 
 
 def logit_slopes(kernel: Kernel, slopes: Array, evidence: Array) -> Array:
@@ -22,7 +22,7 @@ def logit_slopes(kernel: Kernel, slopes: Array, evidence: Array) -> Array:
     scores = kernel.arrivals(away * counts * slopes)
     information = kernel.arrivals(away * chances * (1 - chances) * counts)
     shared = ratio(scores, information)
-    shared *= real_share(shared, ratio(jnp.ones(()), information), 1, information, (0,))
+    shared *= real_share(shared, reciprocal(information), 1, information, (0,))
     # Rows keep their sum, so the logits' changes that these scores measure are relative to the row's mean.
     logits = away * kernel.at_arrivals(shared) * (1 - chances)
     left = slopes - chances * centred(logits, chances, 2)
@@ -31,9 +31,9 @@ def logit_slopes(kernel: Kernel, slopes: Array, evidence: Array) -> Array:
 
 def reward_slopes(slopes: Array, evidence: Array, noise: Array, ranks: Array) -> Array:
     """[S, A, K], shrunk toward those of the actions that are played in the same state, and these toward 0."""
-    variances = noise[:, :, None] * ratio(jnp.ones(()), evidence)
+    variances = noise[:, :, None] * reciprocal(evidence)
     weights = evidence / ranks[:, :, None] ** 2
-    weights = weights * ratio(jnp.ones(()), row_sums(weights, 1))[:, None]
+    weights = weights * reciprocal(row_sums(weights, 1))[:, None]
     shared, counts = row_sums(weights * slopes, 1)[:, None], row_sums(evidence, 1)[:, None]
     shared *= real_share(shared, row_sums(weights**2 * variances, 1)[:, None], 1, counts, (0, 1))
     return shared + real_share(slopes - shared, variances, 1, evidence, (0, 1)) * (slopes - shared)

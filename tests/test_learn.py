@@ -155,3 +155,20 @@ print(xla_bridge.backends_are_initialized())
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_a_game_that_a_float32_program_closes_over_can_still_be_used_in_float64():
+    def build():
+        rng = np.random.default_rng(0)
+        return sj.tabular_game(rng.dirichlet(np.ones(4), (4, 2)), rng.random((4, 2)), discount=0.9)
+
+    def answers(game):
+        run, found = sj.learn(game, SHORT, KEY), sj.solve(game, 3.0)
+        return run.mean_field, found.mean_field, sj.exact.exploitability(game, found.policy, found.mean_field)
+
+    game = build()
+    program = jax.jit(lambda: (answers(game), game.rewards(game.initial_distribution)))
+    program.trace()
+    with jax.enable_x64(True):
+        chex.assert_trees_all_equal(answers(game), answers(build()))

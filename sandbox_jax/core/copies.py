@@ -1,6 +1,9 @@
-"""Quick copies of frozen dataclasses."""
+"""Quick copies of frozen dataclasses and of pytrees."""
 
 from typing import Any, TypeVar
+
+import jax
+import numpy as np
 
 Frozen = TypeVar("Frozen")
 
@@ -10,3 +13,12 @@ def with_fields(original: Frozen, **fields: Any) -> Frozen:
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **fields)
     return copy
+
+
+def unshared(tree: Frozen) -> Frozen:
+    """With a new view of each NumPy array.
+
+    While a program that closes over an array lives, JAX gives every use of that very object the type that it had
+    there. After a change of precision, that fails, or rounds without a word.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, tree)

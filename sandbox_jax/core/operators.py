@@ -157,8 +157,8 @@ def project_on_lattice(mean_field: Array, resolution: ArrayLike) -> Array:
 def as_float(value: Any) -> Array:
     """An array in JAX's current precision: float32, or float64 where it is enabled."""
     dtype = jax.dtypes.canonicalize_dtype(float)
-    # Outside `jit`, JAX would compile a program to convert each shape.
-    return jnp.asarray(np.asarray(value, dtype) if isinstance(value, np.ndarray | float | int) else value, dtype)
+    # Outside `jit`, JAX would compile a program to convert each shape. And a copy is `unshared`.
+    return jnp.asarray(np.array(value, dtype) if isinstance(value, np.ndarray | float | int) else value, dtype)
 
 
 def in_working_precision(tree: Tree) -> Tree:

@@ -19,7 +19,7 @@ from sandbox_jax.exact.floor import floor_of_one_sample, linearised
 from sandbox_jax.exact.measures import best_response, population_step
 from sandbox_jax.exact.solver import Equilibrium
 from sandbox_jax.exact.solving import solve, solve_with_tables
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import Learner, Sandbox, schedules
 
@@ -48,7 +48,7 @@ def check(
         learner: By default `Sandbox()`, whose step sizes are held against the mixing time and the theory.
         starts: How many starts, besides p₁, to look for other equilibria from.
     """
-    require_game(game)
+    game = checked_game(game)
     if not isinstance(learner, Learner | None):
         raise ValueError(f"learner = {validation.shown(learner)} is not allowed: it must be a learner.")
     learner = learner or Sandbox()

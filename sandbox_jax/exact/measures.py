@@ -7,13 +7,13 @@ from jax import Array
 
 from sandbox_jax.core import bellman, operators, validation
 from sandbox_jax.core.operators import as_float
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.tabular import TabularGame
 
 
 def model_of(game: Game, purpose: str) -> TabularGame:
     """The game, if its tables are known."""
-    require_game(game)
+    game = checked_game(game)
     if not isinstance(game, TabularGame):
         raise ValueError(
             f"{purpose} needs the game's model, and {game.name} has only a simulator. Give its tables to "

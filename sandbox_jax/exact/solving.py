@@ -8,7 +8,7 @@ from sandbox_jax.core import devices, validation
 from sandbox_jax.core.code_room import make_room
 from sandbox_jax.exact.measures import checked_mean_field
 from sandbox_jax.exact.solver import Equilibrium, solve_tables
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.games.tabular import TabularGame
 
@@ -53,7 +53,7 @@ def solve_with_tables(
     samples: int | None = None,
 ) -> tuple[Equilibrium, TabularGame]:
     """`solve`, and the game that it solved: for a simulator, one that stands in for it near the answer."""
-    require_game(game)
+    game = checked_game(game)
     make_room()
     if guess is not None:
         guess = validation.distribution("initial_mean_field", game.matched("initial_mean_field", guess, "state"))

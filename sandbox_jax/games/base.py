@@ -13,7 +13,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from sandbox_jax.core import memory, messages, validation
-from sandbox_jax.core.copies import with_fields
+from sandbox_jax.core.copies import unshared, with_fields
 from sandbox_jax.core.operators import Kernel, as_float, in_working_precision
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import matching
@@ -208,9 +208,11 @@ def _stray_successors(game: Game) -> tuple[Any, Any]:
     return listed, None if listed is None else (listed < 0) | (listed >= game.num_states)
 
 
-def require_game(game: Any) -> None:
+def checked_game(game: Any) -> Game:
+    """A caller's game, for use in the present precision."""
     if not isinstance(game, Game):
         raise ValueError(f"game = {validation.shown(game)} is not a game, such as games.congestion_grid().")
+    return unshared(game)
 
 
 def first_fault(faults: Array) -> tuple[int, ...] | None:

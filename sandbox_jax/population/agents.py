@@ -8,7 +8,7 @@ from jax import Array
 from sandbox_jax.core import memory, validation
 from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.operators import as_float
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game
 
 # An agent's state, noise, action, reward and return, with XLA's copies.
 _BYTES_PER_AGENT = 64
@@ -21,7 +21,6 @@ def empirical_distribution(states: Array, num_states: int) -> Array:
 
 def checked_start(game: Game, initial_distribution: Any) -> Any:
     """The law [S] of the agents' first states: p₁, unless another is given."""
-    require_game(game)
     if initial_distribution is None:
         return game.initial_distribution
     start = game.matched("initial_distribution", initial_distribution, "state")

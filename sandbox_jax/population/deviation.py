@@ -15,7 +15,7 @@ from sandbox_jax.core import validation
 from sandbox_jax.core.bellman import optimal_q_values, policy_values
 from sandbox_jax.core.operators import Kernel, as_float, in_working_precision, normalised
 from sandbox_jax.estimation.counts import Tally
-from sandbox_jax.games.base import Game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room
 from sandbox_jax.population.playing import checked_policy
 from sandbox_jax.sampling import inversion, noise
@@ -80,6 +80,7 @@ def nash_gap(
         trials: How many games to play with and without the deviation. Four times as many halve the interval.
         initial_distribution: [S]; by default p₁. An equilibrium's policy answers a population that starts at its μ.
     """
+    game = checked_game(game)
     start, words = checked_start(game, initial_distribution), noise.key_words(key)
     policy = checked_policy(game, policy, None)
     agents = validation.fixed("agents", agents, validation.COUNT)

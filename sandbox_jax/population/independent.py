@@ -10,7 +10,7 @@ from jax import Array, lax
 from sandbox_jax import exact
 from sandbox_jax.core import validation
 from sandbox_jax.core.operators import as_float, boltzmann_policy, in_working_precision, normalised
-from sandbox_jax.games.base import Game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import schedules
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
@@ -73,6 +73,7 @@ def learn_together(
         every: The steps in a record; by default as few as make at most 200 records. The last may be shorter.
         initial_distribution: [S], for the first states; by default p₁.
     """
+    game = checked_game(game)
     start, words = checked_start(game, initial_distribution), noise.key_words(key)
     agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
     every = validation.fixed("every", -(-steps // _DEFAULT_RECORDS) if every is None else every, validation.COUNT)

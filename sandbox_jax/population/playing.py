@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.operators import as_float, in_working_precision
-from sandbox_jax.games.base import Game, first_fault
+from sandbox_jax.games.base import Game, checked_game, first_fault
 from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
 from sandbox_jax.sampling import inversion, noise
 from sandbox_jax.sampling.backends import Backend, crowd_backend, sampler_of
@@ -45,6 +45,7 @@ def play(
         steps: How many to take.
         initial_distribution: [S], from which the first states are drawn independently; by default the game's p₁.
     """
+    game = checked_game(game)
     start, words = checked_start(game, initial_distribution), noise.key_words(key)
     agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
     policy = checked_policy(game, policy, agents)

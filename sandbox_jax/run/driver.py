@@ -11,8 +11,9 @@ from jax import Array, lax
 
 from sandbox_jax.core import devices, memory, validation
 from sandbox_jax.core.code_room import make_room
+from sandbox_jax.core.copies import unshared
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.learners import Learner
 from sandbox_jax.run import history, window
 from sandbox_jax.run.history import History, Record
@@ -111,7 +112,7 @@ def learn(
         until: Pause after this episode. Changing it does not recompile.
         backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
     """
-    require_parts(game, learner)
+    game, learner = checked_game(game), checked_learner(learner)
     make_room()
     game = counted_for(learner, game)
     until = learner.episodes if until is None else validation.COUNT("until", until)
@@ -131,10 +132,10 @@ def learn(
         return conclude(game, learner, state)._replace(state=state)
 
 
-def require_parts(game: Game, learner: Learner) -> None:
-    require_game(game)
+def checked_learner(learner: Learner) -> Learner:
     if not isinstance(learner, Learner):
         raise ValueError(f"learner = {validation.shown(learner)} is not a learner, such as Sandbox().")
+    return unshared(learner)
 
 
 def counted_for(learner: Learner, game: Game) -> Game:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sandbox_jax.core import messages, validation
-from sandbox_jax.games.base import Game, require_game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.labels import Labels
 from sandbox_jax.population.playing import checked_policy
 from sandbox_jax.storage.files import PathLike, write_whole
@@ -26,7 +26,7 @@ class SavedPolicy(NamedTuple):
 
 def save_policy(path: PathLike, game: Game, policy: Any, q_values: Any = None, *, overwrite: bool = False) -> None:
     """Write a policy [S, A], or one for each agent [N, S, A], with the game's labels; and Q, for a warm start."""
-    require_game(game)
+    game = checked_game(game)
     path, saved = Path(path).expanduser(), _checked(game, policy, q_values)
     if path.exists() and not validation.FLAG("overwrite", overwrite):
         raise ValueError(f"'{path}' already exists: choose another name, or pass overwrite=True.")
@@ -40,7 +40,7 @@ def save_policy(path: PathLike, game: Game, policy: Any, q_values: Any = None, *
 
 def load_policy(path: PathLike, game: Game) -> SavedPolicy:
     """The policy in a file, checked against the game that it is meant for."""
-    require_game(game)
+    game = checked_game(game)
     path = Path(path).expanduser()
     try:
         document = json.loads(path.read_bytes())

@@ -15,7 +15,7 @@ import numpy as np
 from sandbox_jax.core import messages, validation
 from sandbox_jax.core.copies import with_fields
 from sandbox_jax.games import CATALOGUE
-from sandbox_jax.games.base import Game
+from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.recipe import rebuildable
 from sandbox_jax.games.variants import variants
 from sandbox_jax.learners import LEARNERS, Learner
@@ -81,10 +81,8 @@ def layout_of(tree: Any) -> tuple[Any, ...]:
 def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Grid:
     """A key changes the game, or else each learner that has a setting of that name."""
     given, seed_list = _given_axes(grid), _seed_list(seeds)
-    game = _first_built(game, given) if callable(game) else game
-    learners = labelled(learner)
-    for each in learners.values():
-        driver.require_parts(game, each)
+    game = checked_game(_first_built(game, given) if callable(game) else game)
+    learners = {label: driver.checked_learner(each) for label, each in labelled(learner).items()}
     runs = math.prod(map(len, given.values())) * len(seed_list) * len(learners)
     if runs > MOST_RUNS:
         raise ValueError(f"seeds × grid makes {runs:,} runs: a sweep may have at most {MOST_RUNS:,}.")

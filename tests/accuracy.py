@@ -64,8 +64,8 @@ def verdict(learner, first, last):
 
 
 def planning(*parts):
-    def row(name, game, learner, seeds=32):
-        results = sj.sweep(game, learner, range(100, 100 + seeds))
+    def row(name, game, learner, seeds=256):
+        results = sj.sweep(game, learner, range(1000, 1000 + seeds))
         error, bar = results["mean_field_error"], results["error_bar"]
         print(
             f"| {name} | {game.num_states} | {round(learner.inverse_temperature, 1):,g} | {error.median():.4f} | "
@@ -78,10 +78,10 @@ def planning(*parts):
     grid, default = sj.games.congestion_grid(), sj.PlanningSandbox()
     parts = parts or ("grid", "random", "catalogue", "large")
     if "grid" in parts:
-        row("Grid, 150,000 samples", grid, default.replace(episodes=150, episode_length=1000), 64)
-        row("Grid", grid, default, 64)
-        row("Grid", grid, default.replace(inverse_temperature=30), 64)
-        row("One-way grid", grid.replace(one_way=True), default, 64)
+        row("Grid, 150,000 samples", grid, default.replace(episodes=150, episode_length=1000))
+        row("Grid", grid, default)
+        row("Grid", grid, default.replace(inverse_temperature=30))
+        row("One-way grid", grid.replace(one_way=True), default)
     if "random" in parts:
         for family, count in ((random_games.ordinary_game, 6), (random_games.slow_game, 4)):
             for seed in range(7002, 7002 + count):
@@ -91,7 +91,7 @@ def planning(*parts):
     for name, config in configs.items():
         is_large = name == "capital_accumulation"
         if ("large" if is_large else "catalogue") in parts:
-            row(f"`{name}`", config.game, config.learner, 4 if is_large else 64)
+            row(f"`{name}`", config.game, config.learner, 4 if is_large else 256)
     if "large" in parts:
         row("`two_rooms(40)`", maps.two_rooms(40), default, 4)
 

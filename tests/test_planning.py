@@ -24,10 +24,10 @@ def assert_holds_95_times_in_100(holds):
     assert binomtest(int(holds.sum()), holds.size, 0.95, alternative="less").pvalue > 0.01
 
 
-def assert_error_bar_is_honest(results):
+def assert_error_bar_is_honest(results, widest=3):
     errors, bars = results["mean_field_error"], results["error_bar"]
     assert_holds_95_times_in_100(errors <= bars)
-    assert bars.median() <= 4 * errors.median()
+    assert bars.median() <= widest * errors.median()
 
 
 def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
@@ -47,7 +47,7 @@ def test_a_hundredth_of_the_papers_samples_reach_its_accuracy():
 
 
 def test_the_papers_samples_give_the_policy_too_at_a_large_inverse_temperature():
-    results = sj.sweep(GRID, sj.PlanningSandbox(), 32, {"inverse_temperature": [3, 30]})
+    results = sj.sweep(GRID, sj.PlanningSandbox(), 128, {"inverse_temperature": [3, 30]})
     assert results["mean_field_error"].median("seed").max() <= 0.002
     assert results["policy_error"].median("seed").max() <= 0.05
     for inverse_temperature in (3, 30):
@@ -62,7 +62,8 @@ def test_games_that_tuned_nothing_meet_their_targets(family, seed, limit):
     assert abs(results["exact_mean_field"] - 1 / game.num_states).sum("state").min() > 3 * limit
     assert results["mean_field_error"].median() <= limit
     assert results["converged"].all()
-    assert_error_bar_is_honest(results)
+    # This one game is known to miss the target of 3: see the limits in docs/planning.md.
+    assert_error_bar_is_honest(results, 4 if (family, seed) == (random_games.ordinary_game, 6001) else 3)
 
 
 def test_hard_games_are_learned_and_their_bars_are_honest():
@@ -90,18 +91,23 @@ def test_a_large_game_that_reads_the_crowd_where_a_move_leads_is_learned():
 
 
 def test_cliffs_and_very_rare_moves_are_learned_or_reported():
-    base = np.array([[0.53, 0.31], [0.49, 0.89], [0.93, 0.36], [0.57, 0.32]])
     onward = np.stack([np.eye(4), np.roll(np.eye(4), 1, 1)], 1)
 
     def reward(mean_field, params):
         cliff = params["drop"] * jax.nn.sigmoid(1000 * (mean_field[0] - 0.1)) * np.eye(4)[0]
-        return base - (mean_field + cliff)[:, None]
+        return params["base"] - (mean_field + cliff)[:, None]
 
-    game = sj.tabular_game(onward, reward, discount=0.9, params={"drop": 0.0})
+    base = np.array([[0.53, 0.31], [0.49, 0.89], [0.93, 0.36], [0.57, 0.32]])
+    game = sj.tabular_game(onward, reward, discount=0.9, params={"drop": 0.0, "base": base})
     settings = [{"drop": drop, "inverse_temperature": each} for drop, each in [(1, 3), (0, 300), (0, 1000)]]
     results = sj.sweep(game, sj.PlanningSandbox(), 4, settings)
     assert results["converged"].mean() > 0.8
     assert results["mean_field_error"].where(results["converged"]).max() < 1e-3
+
+    # With these rewards the planner is known to fail at the two large λ, and must say so.
+    harder = sj.sweep(game.replace(base=np.random.default_rng(0).random((4, 2))), sj.PlanningSandbox(), 4, settings)
+    assert harder["converged"][0].all()
+    assert harder["mean_field_error"].where(harder["converged"]).max() < 1e-3
 
 
 def test_the_best_of_200_actions_is_not_just_the_luckiest():

@@ -94,3 +94,35 @@ def slow_game(seed):
         "coupling": rng.normal(size=(states, 3, states)),
     }
     return sj.tabular_game(transition, reward, num_states=states, discount=0.9, params=params), rng.uniform(1, 5)
+
+
+NEW_KINDS = ("statistics", "joint", "populations", "all")
+
+
+def seen_transition(mean_field, params):
+    weights = params["weights"] * jnp.exp((params["push"] @ mean_field.ravel())[..., None, None, :])
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def seen_reward(mean_field, params):
+    return params["base"] + params["coupling"] @ mean_field.ravel()
+
+
+def game_of_kind(kind, seed, sizes=((5, 3), (12, 4)), strength=1.0):
+    """(game, λ): a dense game whose moves and rewards both follow what it sees. "all" is populations with statistics."""
+    rng = np.random.default_rng([seed, NEW_KINDS.index(kind)])
+    states, actions = sizes[seed % len(sizes)]
+    leading = (2 + seed % 2,) if kind in ("populations", "all") else ()
+    sees, seen = {"joint": ("states_and_actions", states * actions), "populations": ("states", states)}.get(
+        kind, (rng.normal(size=(*leading, states, actions, 2)), 2)
+    )
+    seen *= int(np.prod(leading))
+    params = {
+        "weights": rng.dirichlet(np.full(states, 0.3), (*leading, states, actions)) + 1e-3,
+        "push": strength * rng.normal(size=(*leading, states, seen)),
+        "base": rng.random((*leading, states, actions)),
+        "coupling": strength * rng.normal(size=(*leading, states, actions, seen)),
+    }
+    populations = list("abc"[: leading[0]]) if leading else None
+    options = {"num_states": states, "num_actions": actions, "sees": sees, "populations": populations}
+    return sj.tabular_game(seen_transition, seen_reward, discount=0.9, params=params, **options), rng.uniform(1, 10)

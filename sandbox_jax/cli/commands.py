@@ -120,6 +120,7 @@ def solve(
     config: ConfigArgument,
     out: Annotated[Path | None, typer.Option(help="A folder to save the equilibria in.")] = None,
     overwrite: OverwriteOption = False,
+    nash: Annotated[bool, typer.Option("--nash", help="Find Nash's equilibrium, not that at the learner's λ.")] = False,
 ) -> None:
     """Solve a config's game for each setting of its grid: exactly from its tables, or from a simulator's samples."""
     from sandbox_jax.cli.config import read_config
@@ -134,7 +135,7 @@ def solve(
         with contextlib.nullcontext() if out is None else store.claimed(out) as folder:
             if folder is not None and not overwrite:
                 store.require_unused(folder)
-            equilibria = solve_grid(grid)
+            equilibria = solve_grid(grid, nash=nash)
             if folder is not None:
                 if overwrite:
                     store.clear(folder)

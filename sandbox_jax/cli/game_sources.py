@@ -18,7 +18,7 @@ from sandbox_jax.games.tabular import tabular_game
 
 _KEY = "key in [game]"
 _NEEDED_TABLES = ("transition", "reward", "discount")
-_TABLES = (*_NEEDED_TABLES, "successors", "allowed", "initial_distribution", "states", "actions")
+_TABLES = (*_NEEDED_TABLES, "successors", "allowed", "initial_distribution", "states", "actions", "populations")
 
 
 def named_game(section: Mapping[str, Any], folder: Path) -> Game:
@@ -42,7 +42,7 @@ def named_game(section: Mapping[str, Any], folder: Path) -> Game:
 
 
 def _from_tables(path: Path, arguments: Mapping[str, Any]) -> Game:
-    messages.all_known(arguments, ("discount", "initial_distribution", "states", "actions"), _KEY)
+    messages.all_known(arguments, ("discount", "initial_distribution", "states", "actions", "populations"), _KEY)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             tables: dict[str, Any] = dict(archive)

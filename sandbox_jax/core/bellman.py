@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sandbox_jax.core.linear import solution
-from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, only_if, policy_mean
+from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, boltzmann_policy, only_if, policy_mean
 from sandbox_jax.core.stationary import sparse_call
 
 # Between two sweeps over all actions, the greedy ones alone get this many times their share of the work.
@@ -33,6 +33,50 @@ def optimal_q_values(kernel: Kernel, rewards: Array, discount: ArrayLike, guess:
     """The solution [S, A] of Q(s, a) = R(s, a) + ρ Σ_s' P(s' | s, a) max_b Q(s', b), from a guess [S] at max Q."""
     guess = rewards.max(-1) if guess is None else guess
     return rewards + discount * kernel.expect(_optimal_values(kernel, rewards, discount, guess))
+
+
+def soft_q_values(
+    kernel: Kernel, rewards: Array, discount: ArrayLike, inverse_temperature: Array, guess: Array | None = None
+) -> Array:
+    """The same with (1 / λ) log Σ_b exp(λ Q(s', b)) in place of the max: the values of a reward for entropy too."""
+
+    def improved(tables: tuple[Kernel, Array, Any, Array], values: Array) -> Array:
+        """A step of Newton's method, which is one of policy iteration."""
+        kernel, rewards, discount, sharpness = tables
+        q_values = rewards + discount * kernel.expect(values)
+        top, allowed = lax.stop_gradient(q_values.max(-1)), ~jnp.isneginf(rewards)
+        below = jnp.where(allowed, q_values - top[:, None], 0)
+        gap = top - values + jax.nn.logsumexp(sharpness * below, -1, where=allowed) / sharpness
+        kernel, discount, policy = lax.stop_gradient((kernel, discount, boltzmann_policy(q_values, sharpness)))
+        return values + policy_values(kernel, jnp.broadcast_to(gap[:, None], policy.shape), discount, policy)
+
+    def step(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        values = improved(fixed, loop[0])
+        return values, jnp.abs(values - loop[0]).max(), loop[1], loop[3] + 1
+
+    def is_moving(loop: tuple[Array, Array, Array, Array]) -> Array:
+        values, change, before, rounds = loop
+        # Small changes shrink like their squares, until they are rounding.
+        is_rounding = (change >= before / 2) & (change <= eps**0.5 * jnp.abs(values).max())
+        return (
+            (change > _ROUNDINGS * eps * jnp.abs(values).max()) & ~is_rounding & (rounds < _MOST_POLICIES + len(values))
+        )
+
+    tables, eps = (kernel, rewards, discount, inverse_temperature), jnp.finfo(rewards.dtype).eps
+    fixed, far = lax.stop_gradient(tables), jnp.asarray(jnp.finfo(rewards.dtype).max)
+    start = lax.stop_gradient(rewards.max(-1) if guess is None else guess)
+    values = lax.while_loop(is_moving, step, (start, far / 4, far, jnp.int32(0)))[0]
+    # At the root, one more step has the root's derivatives.
+    return rewards + discount * kernel.expect(improved(tables, values))
+
+
+def chosen_q_values(
+    kernel: Kernel, rewards: Array, discount: ArrayLike, sharpness: Array | None, guess: Array | None = None
+) -> Array:
+    """`soft_q_values` at a λ; or without one, `optimal_q_values`."""
+    if sharpness is None:
+        return optimal_q_values(kernel, rewards, discount, guess)
+    return soft_q_values(kernel, rewards, discount, sharpness, guess)
 
 
 def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: Array) -> Array:
@@ -57,6 +101,11 @@ def policy_values(kernel: Kernel, rewards: Array, discount: ArrayLike, policy: A
         return sparse_call("discounted_visits", [mass], *kernel.moves(going_on), mass, 1 - discount)[0]
 
     return lax.custom_linear_solve(gap, policy_mean(policy, rewards), forward, backward)
+
+
+def deviation_gains(kernel: Kernel, best: Array, discount: Any, policy: Array) -> Array:
+    """V* − V^π [S], from Q* [S, A]. It is the value of π for the rewards V* − Q*, so no large values are subtracted."""
+    return policy_values(kernel, best.max(-1, keepdims=True) - best, discount, policy)
 
 
 def _evaluated(kernel: Kernel, going_on: Array, discount: Any, earned: Array) -> Array:

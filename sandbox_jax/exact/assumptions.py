@@ -14,14 +14,17 @@ from sandbox_jax.core.operators import Kernel
 from sandbox_jax.core.patience import Patience
 from sandbox_jax.core.stationary.sparse import communicating_classes
 from sandbox_jax.exact import linear
+from sandbox_jax.exact.equations import Concept, unknowns
 from sandbox_jax.exact.findings import MIXED, MOST_MIXING_STEPS, Assumptions
 from sandbox_jax.exact.floor import floor_of_one_sample, linearised
-from sandbox_jax.exact.measures import best_response, population_step
+from sandbox_jax.exact.measures import best_response
 from sandbox_jax.exact.solver import Equilibrium
-from sandbox_jax.exact.solving import solve, solve_with_tables
+from sandbox_jax.exact.solving import in_form_of, solve, solve_with_tables
 from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import Learner, Sandbox, schedules
+from sandbox_jax.learners.base import is_regularised
+from sandbox_jax.run.driver import require_taken
 
 # Equilibria this close in L1 count as one.
 _SAME = 5e-3
@@ -48,40 +51,44 @@ def check(
         learner: By default `Sandbox()`, whose step sizes are held against the mixing time and the theory.
         starts: How many starts, besides p₁, to look for other equilibria from.
     """
-    game = checked_game(game)
+    given, game = game, checked_game(game).stacked()
     if not isinstance(learner, Learner | None):
         raise ValueError(f"learner = {validation.shown(learner)} is not allowed: it must be a learner.")
     learner = learner or Sandbox()
     if inverse_temperature is not None:
         learner = learner.replace(inverse_temperature=inverse_temperature)
     starts = validation.fixed("starts", starts, validation.Number(0, 10_000, whole=True))
-    rng, sharp = np.random.default_rng(0), learner.inverse_temperature
-    equilibria, model = _equilibria(game, sharp, starts, rng)
+    require_taken(learner, game)
+    rng, concept = np.random.default_rng(0), Concept.of(learner.inverse_temperature, is_regularised(learner))
+    equilibria, model = _equilibria(game, learner, starts, rng)
     first = equilibria[0]
     mean_field = np.asarray(first.mean_field)
-    kernel = model.kernel(jnp.asarray(mean_field))
+    kernel = model.kernel(jnp.asarray(model.sight.seen(mean_field, first.policy)))
     classes, closed = _classes(_chain(kernel, model.allowed))
     start, covered, broken = np.full(model.num_states, 1 / model.num_states), math.nan, []
     if isinstance(learner, Sandbox):
         covered, broken = _covered_steps(learner), _broken_conditions(learner)
-        start = start if learner.initial_mean_field is None else learner.initial_mean_field
-    validation.shaped("initial_mean_field", start, (model.num_states,), "state")
+        start = (
+            start
+            if learner.initial_mean_field is None
+            else given.joined_law("initial_mean_field", learner.initial_mean_field)
+        )
     mixing_time, lag = _mixing(_chain(kernel, first.policy), start, mean_field, covered)
     return Assumptions(
         game=game,
         learner=learner,
         starts=starts + 1,
-        equilibria=equilibria,
+        equilibria=[in_form_of(given, each) for each in equilibria],
         solved=bool(first.converged),
         classes=classes,
         closed=closed,
-        contraction=_contraction(model, sharp, mean_field, rng),
-        growth=[_growth(model, sharp, np.asarray(each.mean_field)) for each in equilibria],
+        contraction=_contraction(model, concept, model.sight.law(mean_field, first.policy), rng),
+        growth=[_growth(model, concept, each) for each in equilibria],
         mixing_time=mixing_time,
         covered_steps=covered,
         lag=lag,
         broken_conditions=broken,
-        statistical_floor=floor_of_one_sample(model, sharp, first)
+        statistical_floor=floor_of_one_sample(model, concept, first)
         / math.sqrt(learner.episodes * learner.episode_length),
     )
 
@@ -108,27 +115,36 @@ def _broken_conditions(learner: Sandbox) -> list[str]:
 
 
 def _equilibria(
-    game: Game, inverse_temperature: float, starts: int, rng: np.random.Generator
+    game: Game, learner: Learner, starts: int, rng: np.random.Generator
 ) -> tuple[list[Equilibrium], TabularGame]:
     """The distinct ones that are found, and the tables behind the one from p₁."""
-    size = game.num_states
-    corners = np.linspace(0, size - 1, min(starts // 2, size)).round().astype(int)
-    trials = [0.99 * (np.arange(size) == corner) + 0.01 / size for corner in corners]
-    trials += list(rng.dirichlet(np.ones(size), starts - len(trials)))
-    patience, (first, model) = Patience(f"Checking {game.name}"), solve_with_tables(game, inverse_temperature)
+    sight, even = game.sight, game.even_law()
+    corners = [each for each in sight.corners() if even[each] > 0]
+    chosen = np.linspace(0, len(corners) - 1, min(starts // 2, len(corners))).round().astype(int)
+    trials = [sight.toward(even, corners[place], 0.99) for place in chosen]
+    trials += list(_random_laws(game, starts - len(trials), rng))
+    concept = {"inverse_temperature": learner.inverse_temperature, "regularised": is_regularised(learner)}
+    patience, (first, model) = Patience(f"Checking {game.name}"), solve_with_tables(game, **concept)
     attempts, samples = [jax.device_get(first)], max(_SEARCH_SAMPLES, _SEARCH_TRIALS * game.allowed.size)
     for start in trials:
         patience.tell(lambda: f"solved from {len(attempts)} of {starts + 1} starts")
-        attempts.append(jax.device_get(solve(game, inverse_temperature, initial_mean_field=start, samples=samples)))
+        guess = start.reshape(game.allowed.shape) if sight.sees_actions else start
+        attempts.append(jax.device_get(solve(game, initial_mean_field=guess, samples=samples, **concept)))
 
     def differ(one: Equilibrium, other: Equilibrium) -> Any:
-        return abs(one.mean_field - other.mean_field).sum() > _SAME + one.uncertainty + other.uncertainty
+        apart = sight.count * abs(sight.law(*one[:2]) - sight.law(*other[:2])).sum()
+        return apart > _SAME + one.uncertainty + other.uncertainty
 
     found: list[Equilibrium] = []
     for attempt in attempts:
         if attempt.converged and all(differ(attempt, other) for other in found):
             found.append(attempt)
     return found or attempts[:1], model
+
+
+def _random_laws(game: Game, count: int, rng: np.random.Generator) -> np.ndarray:
+    """[count, M]."""
+    return game.sight.balanced(rng.dirichlet(np.ones(game.sight.law_size), count) * (game.even_law() > 0))
 
 
 def _chain(kernel: Kernel, policy: Any) -> sparse.csr_array:
@@ -160,35 +176,41 @@ def _mixing(chain: sparse.csr_array, start: np.ndarray, end: np.ndarray, covered
     return mixing_time, lag
 
 
-def _contraction(
-    game: TabularGame, inverse_temperature: float, equilibrium: np.ndarray, rng: np.random.Generator
-) -> float:
-    """Move a little mass between two states, from mean fields between the equilibrium and random ones."""
-    size = game.num_states
+def _contraction(game: TabularGame, concept: Concept, equilibrium: np.ndarray, rng: np.random.Generator) -> float:
+    """Move a little mass within a population, from laws between the equilibrium's [M] and random ones."""
+    size = len(equilibrium) // game.sight.count
     if size == 1:
         return 0.0
     share = rng.random((_TRIAL_PAIRS, 1)) ** 3
-    points = (1 - share) * equilibrium + share * rng.dirichlet(np.ones(size), _TRIAL_PAIRS)
+    points = (1 - share) * equilibrium + share * _random_laws(game, _TRIAL_PAIRS, rng)
     moved, nudge = points.copy(), float(jnp.finfo(equilibrium.dtype).eps) ** 0.25
     for point in moved:
-        source = rng.choice(size, p=point / point.sum())
+        source = rng.choice(len(point), p=point / point.sum())
         amount = nudge * point[source]
         point[source] -= amount
-        point[(source + rng.integers(1, size)) % size] += amount
-    images = [np.asarray(_images(game, inverse_temperature, each)) for each in (points, moved)]
+        point[source - source % size + (source + rng.integers(1, size)) % size] += amount
+    images = [np.asarray(_images(game, concept, each)) for each in (points, moved)]
     return float((abs(images[1] - images[0]).sum(1) / abs(moved - points).sum(1)).max())
 
 
 @jax.jit
-def _images(game: TabularGame, inverse_temperature: Array, points: Array) -> Array:
-    return lax.map(lambda point: population_step(game, best_response(game, point, inverse_temperature), point), points)
+def _images(game: TabularGame, concept: Concept, laws: Array) -> Array:
+    def image(law: Array) -> Array:
+        seen = game.sight.of_law(law)
+        policy = best_response(game, seen, concept.inverse_temperature, regularised=concept.entropy is not None)
+        return game.sight.law(game.kernel(seen).push(game.sight.states(law)[:, None] * policy), policy)
+
+    return lax.map(image, laws)
 
 
-def _growth(game: TabularGame, inverse_temperature: float, equilibrium: np.ndarray) -> float:
-    if not linear.is_small(game):
+def _growth(game: TabularGame, concept: Concept, equilibrium: Equilibrium) -> float:
+    if unknowns(game) > 2 * linear.MOST_DENSE_STATES:
         return math.nan
-    matrix = linearised(game, inverse_temperature, equilibrium)[0]
-    (by_mass, by_values), (values_by_mass, values_by_values) = (np.hsplit(half, 2) for half in np.vsplit(matrix, 2))
+    matrix = linearised(game, concept, equilibrium.mean_field, equilibrium.policy)[0]
+    is_value = np.arange(len(matrix)) // game.num_states == 1
+    (by_mass, by_values), (values_by_mass, values_by_values) = (
+        (matrix[rows][:, ~is_value], matrix[rows][:, is_value]) for rows in (~is_value, is_value)
+    )
     # Eliminating the values leaves the Jacobian of μ − F(μ).
     reduced = by_mass - by_values @ np.linalg.solve(values_by_values, values_by_mass)
     return float(-np.linalg.eigvals(reduced).real.min()) if np.isfinite(reduced).all() else math.nan

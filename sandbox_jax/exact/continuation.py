@@ -6,7 +6,8 @@ cannot leave the simplex. It therefore goes on to τ = ∞, whatever plain itera
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,9 @@ _SHRINKING = 0.7
 _GROWTH, _RETREAT = (2, 2, 2, 2, 1.3, 1.3, 0.9), 0.4
 
 
-class _Trace(NamedTuple):
+class Trace(NamedTuple):
+    """The last point of a curve that was reached, and the tangent there."""
+
     y: Array
     tangent: Array
     orientation: Array
@@ -49,23 +52,35 @@ class _Correction(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="entries")
-def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int) -> Array:
-    """The mean field [S] near an equilibrium where the curve from `anchor` [S] ends, or where it was left."""
+def follow(equations: Equations, standing: Array, most_steps: Array, entries: int) -> Array:
+    """The standing near an equilibrium where the curve from another's μ ends, or where it was left."""
     eps = equations.rounding
     # The curve ends once restarts are down to about √eps, from where Newton's method finishes.
     end = jnp.log1p(equations.sharpness) - 0.55 * jnp.log(eps)
     tolerance = jnp.maximum(eps**0.4 / (1 + equations.sharpness), eps**0.7)
-    start = jnp.append(equations.point(anchor), 0)
-    forward = jnp.zeros_like(start).at[-1].set(1)
+    anchor = standing[: equations.game.num_states]
 
     def gap(y: Array) -> Array:
         ease = jnp.exp(-y[-1])
         return equations.gap(y[:-1], anchor, restart=ease, ease=ease)
 
-    def unfinished(trace: _Trace) -> Array:
-        return (trace.y[-1] < end) & (trace.steps < most_steps) & (trace.stride > eps**0.75)
+    start = jnp.append(equations.point(equations.standing(anchor)), 0)
+    return equations.standing_in(traced(gap, start, end, tolerance, eps**0.75, most_steps, entries).y[:-1])
 
-    def step(trace: _Trace) -> _Trace:
+
+def traced(
+    gap: Callable[[Array], Array], start: Array, end: Any, tolerance: Any, shortest: Any, most_steps: Any, entries: int
+) -> Trace:
+    """Follow the roots of a gap [n] of y [n + 1], from near `start` until y's last entry passes `end`.
+
+    It is left early once its stride is the `shortest`. A product with the gap's Jacobian builds so many entries.
+    """
+    forward = jnp.zeros_like(start).at[-1].set(1)
+
+    def unfinished(trace: Trace) -> Array:
+        return (trace.y[-1] < end) & (trace.steps < most_steps) & (trace.stride > shortest)
+
+    def step(trace: Trace) -> Trace:
         # The first step only settles on the curve. `vmap` also runs this for lanes that are done.
         first, live = trace.orientation == 0, unfinished(trace)
         guess = trace.y + jnp.where(first, 0, trace.stride) * trace.tangent
@@ -95,7 +110,7 @@ def follow(equations: Equations, anchor: Array, most_steps: Array, entries: int)
         growth = jnp.array(_GROWTH).at[found.rounds].get(mode="clip")
         stride = jnp.minimum(trace.stride * jnp.where(accepted, growth, _RETREAT), _LONGEST_STRIDE)
         kept = select(accepted, found[:3], trace[:3])
-        return _Trace(*kept, stride, trace.steps + 1)
+        return Trace(*kept, stride, trace.steps + 1)
 
-    trace = _Trace(start, forward, as_float(0), as_float(_FIRST_STRIDE), jnp.int32(0))
-    return lax.while_loop(unfinished, step, trace).y[: len(anchor)]
+    trace = Trace(start, forward, as_float(0), as_float(_FIRST_STRIDE), jnp.int32(0))
+    return lax.while_loop(unfinished, step, trace)

@@ -80,6 +80,8 @@ class Assumptions:
     # Each of these gives a finding, and what to expect from it if that is trouble.
 
     def _classes(self) -> tuple[str, str]:
+        if len(self.classes) == len(self.game.populations) > 1:
+            return "Classes: in each population every state can reach every other, as the paper assumes.", ""
         if len(self.classes) == 1:
             return "Classes: every state can reach every other, as the paper assumes.", ""
         closed = [states for states, flag in zip(self.classes, self.closed, strict=True) if flag]
@@ -89,7 +91,7 @@ class Assumptions:
             finding += (
                 f" A path leaves states {self._listed(np.concatenate(left))} for good, and learns no policy there."
             )
-        if len(closed) == 1:
+        if len(closed) == self.game.sight.count:
             return finding, ""
         shown = "; ".join(map(self._listed, closed[:_MOST_LISTED])) + ("; ..." if len(closed) > _MOST_LISTED else "")
         return (
@@ -110,7 +112,11 @@ class Assumptions:
         finding = f"Equilibria: {len(self.equilibria)} found from {self.starts} starts"
         if len(self.equilibria) == 1:
             return f"{finding}. That does not prove it the only one.", ""
-        apart = max(abs(each.mean_field - self.equilibria[0].mean_field).sum() for each in self.equilibria)
+        laws = [
+            self.game.sight.law(each.mean_field.ravel(), each.policy.reshape(self.game.allowed.shape))
+            for each in self.equilibria
+        ]
+        apart = max(abs(law - laws[0]).sum() for law in laws)
         return (
             f"{finding}, up to {apart:.2f} from the first in L1.",
             "the answer to depend on the start and the seed",

@@ -11,6 +11,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 from jax.typing import ArrayLike
 
 from sandbox_jax.core.compiling import Jitted
+from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.validation import is_traced
 from sandbox_jax.games.tabular import TabularGame
 
@@ -24,6 +25,8 @@ _BATCH_ENTRIES = 2**20
 MOST_PRODUCTS = 200
 # Up to this many states, even unoptimised code takes under a millisecond for a step.
 _MOST_BRIEF_STATES = 40
+# A solve that still misses this share after so many refinements has met a singular map.
+_MOST_MISSED, _MOST_REFINEMENTS = 1e-3, 30
 
 
 def is_small(game: TabularGame) -> bool:
@@ -57,7 +60,7 @@ def inverse_of(matrix: Array) -> tuple[Linear, Array]:
     return lambda b: lu_solve((factors, pivots), b), jnp.where(flips, -1, 1).prod().astype(matrix.dtype)
 
 
-def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Array, Array]:
+def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike, *, is_brief: bool = False) -> tuple[Array, Array]:
     """x with linear(x) ≈ right, and the share of `right` that it misses, by generalised conjugate residuals.
 
     These are the iterates of GMRES. JAX's own holds four copies of the map, each of which would be compiled, and
@@ -65,7 +68,7 @@ def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Arr
     SciPy's does the work.
     """
     if not is_traced((linear, right)):
-        return _by_scipy(linear, right, accuracy)
+        return _by_scipy(linear, right, accuracy, is_brief)
     most, scale = min(len(right), MOST_PRODUCTS), jnp.linalg.norm(right)
 
     def extend(loop: Any) -> Any:
@@ -91,11 +94,11 @@ def krylov_solve(linear: Linear, right: Array, accuracy: ArrayLike) -> tuple[Arr
     return scale * x, jnp.linalg.norm(left)
 
 
-def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
+def _by_scipy(linear: Linear, right: Any, accuracy: Any, is_brief: bool) -> tuple[Any, Any]:
     from scipy.sparse.linalg import LinearOperator, gmres
 
     size, misses = len(right), [0.0]
-    operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x, is_brief=is_brief(x))), dtype=float)
+    operator = LinearOperator((size, size), lambda x: np.array(_product(linear, x, is_brief=is_brief)), dtype=float)
     options = {"restart": MOST_PRODUCTS, "maxiter": 1, "callback": misses.append, "callback_type": "pr_norm"}
     return gmres(operator, right, rtol=float(accuracy), **options)[0], misses[-1]
 
@@ -103,3 +106,21 @@ def _by_scipy(linear: Linear, right: Any, accuracy: Any) -> tuple[Any, Any]:
 @Jitted
 def _product(linear: Linear, x: Array) -> Array:
     return linear(x)
+
+
+def inverse(accuracy: float, linear: Linear, right: Array) -> Array:
+    """`krylov_solve`, refined and differentiable; NaN if it gets nowhere near."""
+
+    def solve(linear: Any, right: Array) -> Array:
+        def refine(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            x = loop[0] + krylov_solve(linear, loop[1], accuracy)[0]
+            return x, right - linear(x), jnp.linalg.norm(loop[1]), loop[3] + 1
+
+        def is_rough(loop: tuple[Array, Array, Array, Array]) -> Array:
+            left = jnp.linalg.norm(loop[1])
+            return (left > accuracy * jnp.linalg.norm(right)) & (left < loop[2] / 2) & (loop[3] < _MOST_REFINEMENTS)
+
+        x, left, *_ = lax.while_loop(is_rough, refine, (jnp.zeros_like(right), right, as_float(jnp.inf), jnp.int32(0)))
+        return jnp.where(jnp.linalg.norm(left) <= _MOST_MISSED * jnp.linalg.norm(right), x, jnp.nan)
+
+    return lax.custom_linear_solve(linear, right, solve, solve)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sandbox_jax.core import bellman, operators, validation
@@ -22,46 +23,74 @@ def model_of(game: Game, purpose: str) -> TabularGame:
     return game
 
 
-def checked_mean_field(game: Game, mean_field: Any, name: str = "mean_field") -> Array:
-    mean_field = game.matched(name, mean_field, "state")
-    return as_float(validation.shaped(name, validation.array(name, mean_field), (game.num_states,), "state"))
+def is_joint(game: Game, table: Any) -> bool:
+    """Whether a caller's law, for a game that sees actions, is of states and actions."""
+    return game.sight.sees_actions and np.ndim(table) == 2 + game.is_apart
 
 
 def _checked_policy(game: Game, policy: Any) -> Array:
-    shape, policy = (game.num_states, game.num_actions), game.matched("policy", policy, "state", "action")
-    return as_float(validation.shaped("policy", validation.array("policy", policy), shape, "state, action"))
+    return as_float(game.joined("policy", policy, "state", "action"))
 
 
-def q_values(game: Game, mean_field: Any) -> Array:
-    """Q*_μ [S, A], the optimal values while the mean field [S] stands still."""
-    model, mean_field = model_of(game, "Q*"), checked_mean_field(game, mean_field)
-    return bellman.optimal_q_values(model.kernel(mean_field), model.rewards(mean_field), model.discount)
+def _checked_seen(game: Game, mean_field: Any) -> Array:
+    """A caller's mean field, in the shape that the game's functions get it."""
+    sight = game.sight
+    if sight.table is not None:
+        axes = "population, " * bool(sight.populations) + "statistic"
+        return as_float(validation.shaped("mean_field", validation.array("mean_field", mean_field), sight.shape, axes))
+    law = game.joined("mean_field", mean_field, *("state", "action")[: 1 + sight.sees_actions])
+    return as_float(law.reshape(sight.shape) if game.is_apart else sight.of_law(law.ravel()))
 
 
-def best_response(game: Game, mean_field: Any, inverse_temperature: Any) -> Array:
-    """Γ₁(μ) = softmax(λ Q*_μ): a mean field [S] to a policy [S, A]."""
+def _played(game: Game, purpose: str, policy: Any, mean_field: Any) -> tuple[TabularGame, Array, Array, Array]:
+    """The stacked model, a caller's π and μ as it takes them, and the mean field that they make."""
+    model = model_of(game, purpose)
+    mean_field, policy = as_float(model.joined_law("mean_field", mean_field)), _checked_policy(model, policy)
+    return model.stacked(), policy, mean_field, model.sight.seen(mean_field, policy)
+
+
+def q_values(game: Game, mean_field: Any, inverse_temperature: Any = None) -> Array:
+    """Q*_μ [S, A], the optimal values while the mean field stands still. That is what the game sees.
+
+    With a λ, they are those of the entropy-regularised game.
+    """
+    model = model_of(game, "Q*")
+    seen, whole = _checked_seen(model, mean_field), model.stacked()
+    sharpness = validation.optional(validation.POSITIVE)("inverse_temperature", inverse_temperature)
+    return model.split(bellman.chosen_q_values(whole.kernel(seen), whole.rewards(seen), whole.discount, sharpness))
+
+
+def best_response(game: Game, mean_field: Any, inverse_temperature: Any, *, regularised: bool = False) -> Array:
+    """Γ₁(μ) = softmax(λ Q*_μ): what the game sees to a policy [S, A]."""
     inverse_temperature = validation.NON_NEGATIVE("inverse_temperature", inverse_temperature)
-    return operators.boltzmann_policy(q_values(model_of(game, "best_response"), mean_field), inverse_temperature)
+    values = q_values(model_of(game, "best_response"), mean_field, inverse_temperature if regularised else None)
+    return operators.boltzmann_policy(values, inverse_temperature)
 
 
 def population_step(game: Game, policy: Any, mean_field: Any) -> Array:
     """Γ₂(π, μ)(s') = Σ μ(s) π(a | s) P(s' | s, a, μ): where the population [S] is one step later."""
-    model, mean_field = model_of(game, "population_step"), checked_mean_field(game, mean_field)
-    return model.kernel(mean_field).push(mean_field[:, None] * _checked_policy(game, policy))
+    model, policy, mean_field, seen = _played(game, "population_step", policy, mean_field)
+    return game.split_law(model.kernel(seen).push(mean_field[:, None] * policy))
+
+
+def welfare(game: Game, policy: Any, mean_field: Any) -> Array:
+    """Σ μ(s) π(a | s) R(s, a, μ): the mean reward of a step, for π [S, A] and μ [S]. One for each population."""
+    model, policy, mean_field, seen = _played(game, "welfare", policy, mean_field)
+    return model.sight.mean(mean_field, operators.policy_mean(policy, model.rewards(seen)))
 
 
 def exploitability(game: Game, policy: Any, mean_field: Any) -> Array:
     """Σ_s μ(s) (V*_μ(s) − V^π_μ(s)): the discounted return that an agent drawn from μ gains by leaving π.
 
-    The mean field stands still at μ. This is 0 at a Nash equilibrium, and above 0 at a Boltzmann one.
+    The population stands still at μ and π. This is 0 at a Nash equilibrium, and above 0 at a Boltzmann one. There is
+    one for each population.
     """
-    model, mean_field = model_of(game, "exploitability"), checked_mean_field(game, mean_field)
-    best = q_values(model, mean_field)
-    # V* − V^π is the value of π for the rewards V* − Q*, so no two large values are subtracted.
-    regrets = best.max(-1, keepdims=True) - best
-    gains = bellman.policy_values(model.kernel(mean_field), regrets, model.discount, _checked_policy(game, policy))
+    model, policy, mean_field, seen = _played(game, "exploitability", policy, mean_field)
+    kernel = model.kernel(seen)
+    best = bellman.optimal_q_values(kernel, model.rewards(seen), model.discount)
+    gains = bellman.deviation_gains(kernel, best, model.discount, policy)
     # Rounding may leave a gain of 0 just below it.
-    return jnp.maximum((mean_field * gains).sum(), 0)
+    return jnp.maximum(model.sight.mean(mean_field, gains) if game.is_apart else (mean_field * gains).sum(), 0)
 
 
 def mean_field_error(mean_field: Any, exact: Any) -> Array:

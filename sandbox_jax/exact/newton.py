@@ -5,6 +5,7 @@ method stalls, it solves the game at a lower λ and climbs back. Each call of `s
 that F is compiled once.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sandbox_jax.core.compiling import Jitted
-from sandbox_jax.core.operators import as_float, select
+from sandbox_jax.core.operators import select
 from sandbox_jax.exact.control import fetched, namespace
-from sandbox_jax.exact.linear import Linear, is_brief, krylov_solve
+from sandbox_jax.exact.linear import Linear, inverse, is_brief, krylov_solve
 from sandbox_jax.exact.response import Problem, Response
-from sandbox_jax.games.base import SMALLEST_MASS
+from sandbox_jax.games.sight import SMALLEST_MASS
 
 LOGARITHMIC, LINEAR = SMALLEST_MASS, 1e6
 # Searching; trying the answer with its tables rounded one way, then the other; done.
@@ -34,7 +35,7 @@ _ACCURACY, _WORST_ACCURACY = 1e-3, 0.1
 
 
 class Point(NamedTuple):
-    """An accepted z [S]; Newton's step from it; the length of the equations there, and in L1 that of the step."""
+    """An accepted z [K]; Newton's step from it; the length of the equations there, and in L1 that of the step."""
 
     z: Any
     move: Any
@@ -73,7 +74,7 @@ class Search(NamedTuple):
 
 def _gap(problem: Problem, z: Array, unit: Array, *options: Any) -> tuple[Array, Response]:
     response = problem.respond(unit * jnp.expm1(z), *options)
-    return z - jnp.log1p(response.law / unit), response
+    return z - jnp.log1p(response.image / unit), response
 
 
 @Jitted
@@ -81,19 +82,16 @@ def _linearised(problem: Problem, z: Array, guess: Array, numbers: Array) -> tup
     return jax.linearize(lambda z: _gap(problem, z, numbers[0], guess, numbers[1], numbers[2]), z, has_aux=True)
 
 
-def response_to(problem: Problem, mean_field: Any) -> Response:
-    xp = namespace((problem, mean_field))
-    return fetched(
-        _linearised(
-            problem, xp.log1p(mean_field), 0 * mean_field, xp.array([1.0, 1.0, 0.0]), is_brief=is_brief(mean_field)
-        )[2]
-    )
+def response_to(problem: Problem, field: Any) -> Response:
+    xp, guess = namespace((problem, field)), 0 * problem.travelled
+    numbers = xp.array([1.0, 1.0, 0.0])
+    return fetched(_linearised(problem, xp.log1p(field), guess, numbers, is_brief=is_brief(guess))[2])
 
 
-def begin(near: Response, mean_field: Any, unit: Any, rungs: Any, live: Any) -> Search:
-    """A search from a mean field [S], with a guess at the values from `near`, that may try so many lower λ."""
-    xp = namespace((near, mean_field))
-    z, zero, one, none = xp.log1p(xp.maximum(mean_field, 0) / unit), *map(xp.float64, (0, 1, xp.inf))
+def begin(near: Response, field: Any, unit: Any, rungs: Any, live: Any) -> Search:
+    """A search from a field [K], with a guess at the values from `near`, that may try so many lower λ."""
+    xp = namespace((near, field))
+    z, zero, one, none = xp.log1p(xp.maximum(field, 0) / unit), *map(xp.float64, (0, 1, xp.inf))
     point, phase = Point(z, xp.zeros_like(z), none, none, near), xp.where(live, _SEARCH, _DONE)
     return Search(point, unit, phase, one, xp.int64(0), one, zero, z, xp.float64(_FIRST_RATIO), rungs, zero)
 
@@ -102,17 +100,16 @@ def step(problem: Problem, search: Search) -> Search:
     xp, point, unit, searching = namespace(search), search.point, search.unit, search.phase == _SEARCH
     z = point.z - xp.where(searching, search.share * point.move, 0)
     numbers = xp.stack([unit, search.level, xp.array([0.0, 1.0, -1.0, 0.0])[search.phase]])
-    gap, slope, response = _linearised(
-        problem, z, xp.nan_to_num(point.response.q_values.max(-1)), numbers, is_brief=is_brief(z)
-    )
+    guess, brief = xp.nan_to_num(point.response.q_values.max(-1)), is_brief(problem.travelled)
+    gap, slope, response = _linearised(problem, z, guess, numbers, is_brief=brief)
     gap, response = fetched((gap, response))
     size = xp.linalg.norm(gap)
     gains = size < (1 - search.share / 100) * point.gap
-    is_root = xp.abs(response.law - response.mean_field).sum() <= _NO_GAP
+    is_root = xp.abs(response.image - response.field).sum() <= _NO_GAP
     wanted = search.running & (gains | ~searching) & ~is_root & xp.isfinite(size)
     accuracy = xp.where(searching, _ACCURACY, _WORST_ACCURACY / 2)
-    move, missed = krylov_solve(slope, xp.where(wanted, gap, 0), accuracy)
-    drift = ((xp.maximum(response.mean_field, response.law) + unit) * xp.abs(move)).sum()
+    move, missed = krylov_solve(slope, xp.where(wanted, gap, 0), accuracy, is_brief=brief)
+    drift = ((xp.maximum(response.field, response.image) + unit) * xp.abs(move)).sum()
     drift = xp.where((missed <= _WORST_ACCURACY) & xp.isfinite(drift + size), drift, xp.inf)
 
     change = (response.mean_field[:, None] * xp.abs(response.policy - point.response.policy)).sum()
@@ -145,28 +142,13 @@ def _backtrack_or_climb(problem: Problem, search: Search, gains: Any) -> Search:
     return select(turns & ~is_hopeless, again, search)._replace(phase=phase)
 
 
-def differentiable(problem: Problem, mean_field: Array, unit: Array) -> Response:
-    """The response at a root [S], with the derivatives that the implicit function theorem gives it; NaN if none."""
-    accuracy = 100 * problem.equations.rounding
-
-    def solve(slope: Any, right: Array) -> Array:
-        def refine(loop: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            x = loop[0] + krylov_solve(slope, loop[1], accuracy)[0]
-            return x, right - slope(x), jnp.linalg.norm(loop[1]), loop[3] + 1
-
-        def is_rough(loop: tuple[Array, Array, Array, Array]) -> Array:
-            left = jnp.linalg.norm(loop[1])
-            return (left > accuracy * jnp.linalg.norm(right)) & (left < loop[2] / 2) & (loop[3] < _MOST_STEPS)
-
-        x, left, *_ = lax.while_loop(is_rough, refine, (jnp.zeros_like(right), right, as_float(jnp.inf), jnp.int32(0)))
-        return jnp.where(jnp.linalg.norm(left) <= _ACCURACY * jnp.linalg.norm(right), x, jnp.nan)
+def differentiable(problem: Problem, field: Array, unit: Array) -> Response:
+    """The response at a root [K], with the derivatives that the implicit function theorem gives it; NaN if none."""
 
     def gap(z: Array) -> Array:
         gap, response = _gap(problem, z, unit)
         # How a dry flow split the population is history, which F does not hold.
         return gap * jnp.where(response.stranded, jnp.nan, 1)
 
-    def invert(slope: Any, right: Array) -> Array:
-        return lax.custom_linear_solve(slope, right, solve, solve)
-
-    return _gap(problem, lax.custom_root(gap, jnp.log1p(mean_field / unit), lambda _, z: z, invert), unit)[1]
+    invert = partial(inverse, 100 * problem.equations.rounding)
+    return _gap(problem, lax.custom_root(gap, jnp.log1p(field / unit), lambda _, z: z, invert), unit)[1]

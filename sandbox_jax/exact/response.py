@@ -2,6 +2,8 @@
 
 The chain's slow mixing and its closed classes are all inside F, where they are handled exactly. So μ − F(μ) is small
 only near an equilibrium, which is not true of the one step μ − Γ₂(Γ₁(μ), μ).
+
+F maps the game's field, which for a game that sees states is μ. So D statistics make a problem in D dimensions.
 """
 
 from typing import NamedTuple
@@ -11,8 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sandbox_jax.core.bellman import optimal_q_values
-from sandbox_jax.core.operators import Kernel, boltzmann_policy, normalised
+from sandbox_jax.core.operators import Kernel, boltzmann_policy, normalised, policy_mean
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.exact.equations import Equations, read
 
@@ -21,19 +22,25 @@ class Response(NamedTuple):
     """What a mean field leads to.
 
     Attributes:
-        mean_field: μ [S].
-        law: F(μ) [S].
+        field: [K].
+        image: F of that, [K].
+        mean_field: μ [S]: the field, or for a game that sees actions, the law.
+        law: [S], where the population ends.
         policy: Γ₁(μ) [S, A].
         q_values: [S, A], for the scaled rewards.
+        earned: [S], the policy's mean of those rewards.
         roots: [S], one state of each class that agents do not leave.
-        residual: ‖Γ₂(π, μ) − μ‖₁.
+        residual: ‖Γ₂(π, μ) − μ‖₁; for a game that sees actions, the distance from the field to its image.
         stranded: Whether the split among classes was left by a flow that has since run dry, as in an epidemic.
     """
 
+    field: Array
+    image: Array
     mean_field: Array
     law: Array
     policy: Array
     q_values: Array
+    earned: Array
     roots: Array
     residual: Array
     stranded: Array
@@ -46,36 +53,38 @@ class Problem(NamedTuple):
     travelled: Array
 
     def respond(
-        self, mean_field: Array, guess: Array | None = None, level: ArrayLike = 1.0, nudge: ArrayLike = 0.0
+        self, field: Array, guess: Array | None = None, level: ArrayLike = 1.0, nudge: ArrayLike = 0.0
     ) -> Response:
-        """The response to a mean field [S], from a guess [S] at the scaled values.
+        """The response to a field [K], from a guess [S] at the scaled values.
 
         Args:
             level: The share of λ to use.
             nudge: Move each entry of the tables by up to this many times its rounding.
         """
         equations, game = self.equations, self.equations.game
-        mean_field = normalised(jnp.maximum(mean_field, 0))
-        kernel, rewards = equations.tables_at(mean_field)
+        field = game.sight.kept(field)
+        kernel, rewards = equations.tables_at(field)
         sizes = jnp.where(game.allowed, jnp.abs(lax.stop_gradient(rewards) + equations.offset / equations.scale), 0)
         nudge *= equations.rounding
         rewards += nudge * sizes * _scatter(rewards)
         kernel = kernel._replace(weights=normalised(kernel.weights * (1 + nudge * _scatter(kernel.weights))))
-        q_values = optimal_q_values(kernel, rewards, equations.discount, guess)
+        q_values = equations.q_values(kernel, rewards, guess, level)
         policy = boltzmann_policy(q_values, level * equations.sharpness)
-        residual = _residual(kernel, policy, mean_field)
-        kernel, start, is_dry = self.real_moves(kernel, mean_field)
-        law, roots = stationary_law(kernel, policy, start)
-        return Response(mean_field, law, policy, q_values, roots, residual, is_dry & (roots.sum() > 1))
+        real, start, is_dry = self.real_moves(kernel, field)
+        law, roots = stationary_law(real, policy, start)
+        image, mean_field = game.sight.field(game.sight.law(law, policy)), law if game.sight.sees_actions else field
+        residual = jnp.abs(image - field).sum() if game.sight.sees_actions else step_residual(kernel, policy, field)
+        earned, stranded = policy_mean(policy, rewards), is_dry & (roots.sum() > game.sight.count)
+        return Response(field, image, mean_field, law, policy, q_values, earned, roots, residual, stranded)
 
-    def real_moves(self, kernel: Kernel, mean_field: Array) -> tuple[Kernel, Array, Array]:
+    def real_moves(self, kernel: Kernel, field: Array) -> tuple[Kernel, Array, Array]:
         """The kernel without the moves that only the floor under μ keeps open, the start [S], and whether any went.
 
         Such a move was in use earlier, so the population goes on from where it has travelled, and not from p₁.
         """
         game = self.equations.game
-        start = game.initial_distribution.astype(mean_field.dtype)
-        dry = read(game, game.dry_moves, mean_field) & (kernel.weights > 0)
+        start = game.initial_distribution.astype(field.dtype)
+        dry = read(game, game.dry_moves, game.sight.shown(field)) & (kernel.weights > 0)
         kernel = kernel._replace(weights=jnp.where(dry, 0, kernel.weights))
         return kernel, jnp.where(dry.any(), self.travelled, start), dry.any()
 
@@ -84,7 +93,7 @@ class Problem(NamedTuple):
 def hides_a_leak(problem: Problem, response: Response) -> Array:
     """Whether a class that the population can reach is closed only because its way out has rounded to 0."""
     game, size = problem.equations.game, len(response.law)
-    kernel, start, _ = problem.real_moves(problem.equations.tables(response.mean_field)[0], response.mean_field)
+    kernel, start, _ = problem.real_moves(problem.equations.tables(response.field)[0], response.field)
     origins, arrivals, weights = kernel.moves(game.allowed * 1.0)
     arrivals = jnp.where(weights > 0, arrivals, origins)
 
@@ -101,10 +110,10 @@ def hides_a_leak(problem: Problem, response: Response) -> Array:
 @jax.jit
 def settled_residual(problem: Problem, response: Response) -> Array:
     """The residual of the response's policy at F(μ)."""
-    return _residual(problem.equations.tables(response.law)[0], response.policy, response.law)
+    return step_residual(problem.equations.tables(response.image)[0], response.policy, response.law)
 
 
-def _residual(kernel: Kernel, policy: Array, mean_field: Array) -> Array:
+def step_residual(kernel: Kernel, policy: Array, mean_field: Array) -> Array:
     return jnp.abs(kernel.push(mean_field[:, None] * policy) - mean_field).sum()
 
 

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core.operators import as_float, normalised, select
+from sandbox_jax.core.operators import as_float, select
 from sandbox_jax.core.patience import Patience
 from sandbox_jax.exact import linear, newton
 from sandbox_jax.exact.continuation import follow
 from sandbox_jax.exact.control import fetched, namespace, repeat
-from sandbox_jax.exact.equations import Equations
+from sandbox_jax.exact.equations import Concept, Equations, unknowns
 from sandbox_jax.exact.response import Problem, Response
-from sandbox_jax.games.base import SMALLEST_MASS
+from sandbox_jax.games.sight import SMALLEST_MASS
 from sandbox_jax.games.tabular import TabularGame
 
 # Budgets count entries of the tables, so that the same game gets the same answer on every machine.
@@ -38,7 +38,7 @@ class Found(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """Newton's method from `start` [S], or from the end of `curve_steps` along the curve from there."""
+    """Newton's method from the standing `start`, or from the end of `curve_steps` along the curve from there."""
 
     is_wanted: Any
     start: Any
@@ -47,8 +47,8 @@ class _Attempt(NamedTuple):
     unit: Any = newton.LOGARITHMIC
 
 
-class _Standing(NamedTuple):
-    """Which attempts are left, and the best so far. `travelled` [S] is as in `Problem`."""
+class _Tries(NamedTuple):
+    """Which attempts are left, and the best so far. `travelled` is the standing of that in `Problem`."""
 
     left: Any
     best: Found
@@ -57,23 +57,35 @@ class _Standing(NamedTuple):
 
 
 def search(
-    game: TabularGame, inverse_temperature: Array, guess: Any, tolerance: Any, limit: Any, max_steps: Any
+    game: TabularGame, concept: Concept, guess: Any, tolerance: Any, limit: Any, max_steps: Any
 ) -> tuple[Problem, Found]:
-    """The first attempt whose residual is within `tolerance` and drift within `limit`; or else the nearest."""
-    patience, xp = Patience(f"Solving {game.name}"), namespace((game, inverse_temperature))
+    """The first attempt whose residual is within `tolerance` and drift within `limit`; or else the nearest.
+
+    A guess is a law [M].
+    """
+    patience, xp = Patience(f"Solving {game.name}"), namespace((game, concept))
     entries, sweeps, curve_steps = _budgets(game)
     has_curve = curve_steps > 0
     steps = (curve_steps or _MOST_RUNGS) if max_steps is None else max_steps
-    equations = Equations(game, *_units(game, inverse_temperature))
-    first = normalised(xp.asarray(game.initial_distribution, float))
-    opening = newton.response_to(Problem(equations, first), first)
+    units, (first, uniform, guess) = _setup(game, concept, guess)
+    equations, size, (first, uniform, guess) = (
+        Equations(game, *units),
+        game.num_states,
+        fetched((first, uniform, guess)),
+    )
+
+    def problem_at(travelled: Any) -> Problem:
+        return Problem(equations, travelled[:size])
+
+    opening = newton.response_to(problem_at(first), equations.field_in(first))
     origin, near_origin = first, opening
     if guess is not None and not linear.is_small(game):
         # From far off, Newton's method is slow on a large game.
-        origin, guess = xp.asarray(guess, float), None
-        near_origin = newton.response_to(Problem(equations, first), origin)
+        origin, guess = guess, None
+        near_origin = newton.response_to(problem_at(first), equations.field_in(origin))
     travelled, is_near = fetched(_iterate(equations, origin, near_origin.q_values, sweeps))
-    rows = _attempts(first, travelled, is_near, guess, steps, has_curve)
+    is_uneven = first[:size].max() > first[:size].min()
+    rows = _attempts((first, uniform, is_uneven), travelled, is_near, guess, steps, has_curve)
     attempts = _Attempt(*(xp.stack(column) for column in zip(*rows, strict=True)))
 
     def by_newton(problem: Problem, state: newton.Search) -> newton.Search:
@@ -83,15 +95,15 @@ def search(
             )
         return newton.step(problem, state)
 
-    def try_next(loop: _Standing) -> _Standing:
+    def try_next(loop: _Tries) -> _Tries:
         place, is_live = loop.left.argmax(), loop.left.any()
         attempt = _Attempt(*(column[place] for column in attempts))
         start, curve_steps = select(loop.has_run_dry, (loop.travelled, 0), attempt[1:3])
         # Under `vmap` this runs for lanes that are done too, so those get no steps.
         if has_curve and (xp is jnp or curve_steps):
             start = xp.where(curve_steps > 0, fetched(follow(equations, start, curve_steps * is_live, entries)), start)
-        state = newton.begin(opening, start, attempt.unit, attempt.rungs, is_live)
-        state = repeat(lambda state: state.running, partial(by_newton, Problem(equations, loop.travelled)), state)
+        state = newton.begin(opening, equations.field_in(start), attempt.unit, attempt.rungs, is_live)
+        state = repeat(lambda state: state.running, partial(by_newton, problem_at(loop.travelled)), state)
         found = Found(state.point.response, state.point.drift, state.blur, state.unit)
 
         # Any split that a dry flow leaves is a root. The right one is where the population itself has come to rest.
@@ -108,14 +120,14 @@ def search(
         return select(is_unproved & has_run_dry, loop._replace(travelled=dry, has_run_dry=has_run_dry), after)
 
     none = Found(opening, *map(xp.float64, (xp.inf, 0, newton.LOGARITHMIC)))
-    last = repeat(lambda loop: loop.left.any(), try_next, _Standing(attempts.is_wanted, none, travelled, np.False_))
-    return Problem(equations, last.travelled), last.best
+    last = repeat(lambda loop: loop.left.any(), try_next, _Tries(attempts.is_wanted, none, travelled, np.False_))
+    return problem_at(last.travelled), last.best
 
 
 def _budgets(game: TabularGame) -> tuple[int, int, int]:
     """The entries of a game's tables, its sweeps of iteration, and its steps along the curve; 0 if too few."""
     with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
-        entries, size = linear.table_entries(game), 2 * game.num_states
+        entries, size = linear.table_entries(game), unknowns(game)
     # The more states, the more sweeps one of Newton's steps is worth.
     sweeps = (_SWEEP_WORK + _SWEEP_WORK_PER_PAIR * game.num_states**2) // entries
     curve_steps = min(int(_CURVE_WORK / (size * entries + size**3 / 30)), _MOST_CURVE_STEPS)
@@ -123,7 +135,8 @@ def _budgets(game: TabularGame) -> tuple[int, int, int]:
     return entries, min(max(sweeps, _FEWEST_SWEEPS), _MOST_SWEEPS), curve_steps * has_curve
 
 
-def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, has_curve: bool) -> list[_Attempt]:
+def _attempts(starts: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, has_curve: bool) -> list[_Attempt]:
+    first, uniform, is_uneven = starts
     rungs, attempts = _MOST_RUNGS if has_curve else steps, []
     if guess is not None:
         # Newton's method at once also finds equilibria that repel iteration.
@@ -135,20 +148,25 @@ def _attempts(first: Any, travelled: Any, is_near: Any, guess: Any, steps: Any, 
     if has_curve:
         # From a point on a cycle Newton's method lands anywhere, such as on an epidemic that never starts. The curve
         # from the uniform μ keeps clear of the corners, where log μ has its floor.
-        uniform = 0 * first + 1 / len(first)
         attempts += [_Attempt(is_near, travelled), _Attempt(True, first, steps)]
-        attempts += [_Attempt(first.max() > first.min(), uniform, steps)]
+        attempts += [_Attempt(is_uneven, uniform, steps)]
     return [*attempts, _Attempt(True, travelled, 0, rungs), _Attempt(True, travelled, 0, rungs, newton.LINEAR)]
 
 
 @jax.jit
-def _units(game: TabularGame, inverse_temperature: Array) -> tuple[Array, ...]:
-    return Equations.of(game, inverse_temperature)[1:]
+def _setup(game: TabularGame, concept: Concept, guess: Array | None) -> tuple[Any, Any]:
+    """The fields of the game's `Equations`; and the standings of p₁, of the uniform μ and of a guess."""
+    equations, sight = Equations.of(game, *concept), game.sight
+    first = sight.balanced(as_float(game.initial_distribution))
+    if guess is not None:
+        guess = as_float(guess)
+        guess = jnp.concatenate([sight.states(guess), sight.field(guess)]) if sight.sees_actions else guess
+    return equations[1:], (equations.standing(first), equations.standing(0 * first + 1 / len(first)), guess)
 
 
 @jax.jit
-def _iterate(equations: Equations, mean_field: Array, q_values: Array, most_sweeps: Array) -> tuple[Array, Array]:
-    """Half steps of Γ₂ and of value iteration: where they take μ [S], and whether that is near a root.
+def _iterate(equations: Equations, standing: Array, q_values: Array, most_sweeps: Array) -> tuple[Array, Array]:
+    """Half steps of Γ₂ and of value iteration: where they take a standing, and whether that is near a root.
 
     Halving lets periodic chains settle.
     """
@@ -156,29 +174,31 @@ def _iterate(equations: Equations, mean_field: Array, q_values: Array, most_swee
     def sweep(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, _, sweeps = loop
         gap = equations.gap(x)
-        mass, values = jnp.linalg.norm(x.reshape(2, -1), axis=1)
-        size = jnp.linalg.norm(jnp.linalg.norm(gap.reshape(2, -1), axis=1) / jnp.stack([mass, 1 + values]))
+        (mass, values, _), gaps = ([jnp.linalg.norm(part) for part in equations.parts(each)] for each in (x, gap))
+        size = jnp.linalg.norm(
+            jnp.stack([gaps[0] / mass, gaps[1] / (1 + values), gaps[2] * equations.sight.sees_actions])
+        )
         return x - gap / 2, size, sweeps + 1
 
     def unsettled(loop: tuple[Array, Array, Array]) -> Array:
         return (loop[1] > equations.rounding) & (loop[2] < most_sweeps)
 
-    start = equations.point(mean_field, q_values)
+    start = equations.point(standing, q_values)
     x, size, _ = lax.while_loop(unsettled, sweep, (start, as_float(jnp.inf), jnp.int32(0)))
-    return normalised(jnp.maximum(x[: len(mean_field)], 0)), size < _NEAR
+    return equations.standing_in(x), size < _NEAR
 
 
 @jax.jit
-def _run_dry(equations: Equations, mean_field: Array, q_values: Array, drained: Array, most: Array) -> Any:
-    """Whole steps of Γ₂ until the `drained` states [S] are empty: μ [S] then, and whether that came about."""
-    size = len(mean_field)
+def _run_dry(equations: Equations, standing: Array, q_values: Array, drained: Array, most: Array) -> Any:
+    """Whole steps of Γ₂ until the `drained` states [S] are empty: the standing then, and whether that came about."""
+    size = len(drained)
 
     def is_dry(x: Array) -> Array:
         return (jnp.where(drained, x[:size], 0) <= SMALLEST_MASS).all()
 
     x, _ = lax.while_loop(
         lambda loop: ~is_dry(loop[0]) & (loop[1] < most),
-        lambda loop: (loop[0] - equations.gap(loop[0]), loop[1] + 1),
-        (equations.point(mean_field, q_values), 0),
+        lambda loop: (equations.stepped(loop[0]), loop[1] + 1),
+        (equations.point(standing, q_values), 0),
     )
-    return normalised(jnp.maximum(x[:size], 0)), is_dry(x)
+    return equations.standing_in(x), is_dry(x)

@@ -21,7 +21,7 @@ from sandbox_jax.core import tracing, validation
 from sandbox_jax.core.graphs import Graph, Operation
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, normalised
 from sandbox_jax.games.base import require_fit
-from sandbox_jax.games.simulated import SimulatedGame, some_key
+from sandbox_jax.games.simulated import SimulatedGame, blank_mean_field, some_key
 from sandbox_jax.games.tabular import TabularGame
 
 # The smooth part takes about this many trial steps, and at least one from each pair.
@@ -31,7 +31,7 @@ _NOT_SMOOTH = {"floor", "ceil", "round", "sign", "rem", "while", "scan", "cond",
 
 
 class Slope(NamedTuple):
-    """The tables [S · A, S + 1] change by `change` for each unit of direction · μ, where the direction is [S]."""
+    """The tables [S · A, S + 1] change by `change` for each unit of direction · field, where the direction is [K]."""
 
     direction: np.ndarray
     change: sparse.csr_array
@@ -88,7 +88,7 @@ class SmoothPart:
                 return False
             return True
 
-        self._graph = graph = Graph(trial_steps, blank, blank.initial_distribution, some_key(), keeps_derivatives=True)
+        self._graph = graph = Graph(trial_steps, blank, blank_mean_field(blank), some_key(), keeps_derivatives=True)
         (moves, rewards), (_, mean_field, key) = graph.outputs, graph.inputs
         following = graph.reached(mean_field)
         smooth = graph.reached(mean_field, is_smooth)
@@ -101,7 +101,7 @@ class SmoothPart:
         self._hold = jax.jit(self._held_values)
 
     def at(self, game: SimulatedGame, anchor: np.ndarray) -> Partial:
-        """The function, as the trial steps fell at a mean field [S]."""
+        """The function, as the trial steps fell at a mean field."""
         return Partial(self._rewards, self._hold(tracing.flattened(game, anchor)[0]))
 
     def _held_values(self, leaves: list[Array]) -> list[Array]:
@@ -116,22 +116,22 @@ class SmoothPart:
 
 
 class StandIn:
-    """`tables` [S · A, S + 1] were sampled at the anchor [S]. There is room for so many slopes."""
+    """`tables` [S · A, S + 1] were sampled at the anchor, a field [K]. There is room for so many slopes."""
 
     def __init__(
         self, game: SimulatedGame, anchor: np.ndarray, tables: sparse.csr_array, slopes: Sequence[Slope], room: int
     ) -> None:
         self.anchor, self.tables, self.slopes, self._room = anchor, tables, list(slopes), room
         self._game, self._part = game, smooth_part(game)
-        self._smooth = self._part.at(game, anchor)
+        self._smooth = self._part.at(game, game.sight.shown(anchor))
 
-    def miss(self, mean_field: np.ndarray, tables: sparse.csr_array) -> sparse.csr_array:
-        """What tables that were sampled at another mean field have more than the stand-in there."""
-        rewards = sparse.csr_array((self._smooth_at(mean_field) - self._smooth_at(self.anchor))[:, None])
-        foreseen = self.tables + sparse.hstack([sparse.csr_array((rewards.shape[0], len(mean_field))), rewards], "csr")
-        return tables - sum(
-            (each.change * (each.direction @ (mean_field - self.anchor)) for each in self.slopes), foreseen
+    def miss(self, field: np.ndarray, tables: sparse.csr_array) -> sparse.csr_array:
+        """What tables that were sampled at another field have more than the stand-in there."""
+        rewards = sparse.csr_array((self._smooth_at(field) - self._smooth_at(self.anchor))[:, None])
+        foreseen = self.tables + sparse.hstack(
+            [sparse.csr_array((rewards.shape[0], self._game.num_states)), rewards], "csr"
         )
+        return tables - sum((each.change * (each.direction @ (field - self.anchor)) for each in self.slopes), foreseen)
 
     def game(self, tables: sparse.csr_array | None = None) -> TabularGame:
         """The stand-in; or with other tables at the anchor, which have no moves but its own."""
@@ -141,7 +141,11 @@ class StandIn:
         successors, weights = _as_lists(sum(map(abs, moving), self.tables[:, :size]), moving)
         rewards = np.stack([each[:, [size]].toarray()[:, 0] for each in every])
         rewards[0] -= self._smooth_at(self.anchor)
-        directions = np.reshape([each.direction for each in self.slopes], (-1, size))
+        # Its functions get the mean field, of which each entry is one of the field's, stretched.
+        low, high, anchor = (
+            np.ravel(game.sight.shown(each)) for each in (0 * self.anchor, 0 * self.anchor + 1, self.anchor)
+        )
+        directions = np.reshape([each.direction / (high - low) for each in self.slopes], (-1, len(anchor)))
 
         def linear(parts: np.ndarray, room: int) -> Partial:
             # Unused room keeps the shapes, and so the compiled solver.
@@ -149,9 +153,12 @@ class StandIn:
                 np.pad(each, [(0, room - len(each))] + [(0, 0)] * (each.ndim - 1))
                 for each in (directions[:room], parts[1:])
             )
-            return Partial(_linear, parts[0], self.anchor, *padded)
+            return Partial(_linear, parts[0], anchor, *padded)
 
-        shape, kept = (size, actions), ("discount", "initial_distribution", "allowed", "name", "states", "actions")
+        shape, kept = (
+            (size, actions),
+            ("discount", "initial_distribution", "allowed", "name", "states", "actions", "sight"),
+        )
         transition: Any = Partial(
             _rows, linear(weights.reshape(len(weights), *shape, -1), self._room * self._part.moves_follow)
         )
@@ -160,8 +167,8 @@ class StandIn:
         functions = {"transition_function": transition, "reward_function": reward, "successor_function": listed}
         return TabularGame(**{name: getattr(game, name) for name in kept}, params={}, rules=(), **functions)
 
-    def _smooth_at(self, mean_field: np.ndarray) -> np.ndarray:
-        rewards = _called(self._smooth, self._game.arguments(as_float(mean_field))[0])
+    def _smooth_at(self, field: np.ndarray) -> np.ndarray:
+        rewards = _called(self._smooth, self._game.arguments(as_float(self._game.sight.shown(field)))[0])
         return np.where(np.ravel(self._game.allowed), np.asarray(rewards, float), 0)
 
 
@@ -189,7 +196,7 @@ def _as_lists(met: sparse.csr_array, matrices: list[sparse.csr_array]) -> tuple[
 def _linear(table: Array, anchor: Array, directions: Array, changes: Array, mean_field: Array) -> Array:
     if not len(directions):
         return table
-    return table + jnp.tensordot(directions @ (mean_field - anchor), changes, 1)
+    return table + jnp.tensordot(directions @ (mean_field.ravel() - anchor), changes, 1)
 
 
 def _rows(linear: Partial, mean_field: Array, _: Any) -> Array:

@@ -14,17 +14,16 @@ from jax.tree_util import Partial
 
 from sandbox_jax.core import memory, messages, validation
 from sandbox_jax.core.copies import unshared, with_fields
-from sandbox_jax.core.operators import Kernel, as_float, in_working_precision
+from sandbox_jax.core.operators import Kernel, as_float, in_working_precision, normalised
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
-from sandbox_jax.games import matching
+from sandbox_jax.games import matching, populations
 from sandbox_jax.games.labels import Labels
 from sandbox_jax.games.matching import ACTION, SLOT, STATE
 from sandbox_jax.games.recipe import Recipe, integer_if_count
+from sandbox_jax.games.sight import Sight
 
 Params = Mapping[str, Any]
 
-# A game never sees a state as quite empty, so that log μ(s) and 1/μ(s) stay finite.
-SMALLEST_MASS = 1e-12
 # A path holds the kernel, its thresholds, the counts of an episode and of the output, and XLA's copies.
 _BYTES_PER_MOVE = 48
 # Faults show most near the corners. The bound keeps a large game's checks in proportion to its tables.
@@ -35,12 +34,15 @@ _MASS_OFF_CORNER = 1e-4
 class Game(eqx.Module):
     """A stationary mean-field game with S states and A actions.
 
+    A game of P populations has a leading axis P on its tables. All the work is done on its `stacked` form.
+
     Attributes:
         discount: ρ.
         params: The game's own numbers, which are handed to its functions.
         initial_distribution: p₁ [S], the law of the first state.
         allowed: [S, A], whether each action may be taken.
         successor_function: Gives `successors` from `params`; None if any state may follow any other.
+        sight: What its functions get as the mean field.
         rules: What entries of `params` may be, where the game says so.
         met_slots: B, if a path keeps only the moves that it has met, and B for each pair; otherwise 0.
         recipe: How to build it again, if a `rebuildable` function built it.
@@ -51,6 +53,7 @@ class Game(eqx.Module):
     initial_distribution: Any
     allowed: Any
     successor_function: Snapshot | None
+    sight: Sight
     name: str = eqx.field(static=True)
     states: Labels = eqx.field(static=True)
     actions: Labels = eqx.field(static=True)
@@ -65,6 +68,66 @@ class Game(eqx.Module):
     @property
     def num_actions(self) -> int:
         return self.actions.size
+
+    @property
+    def populations(self) -> tuple[str, ...]:
+        """Their names; none for a game of a single one."""
+        return self.sight.populations
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether its tables have an axis for populations."""
+        return bool(self.populations) and not isinstance(self.states, populations.Blocks)
+
+    def stacked(self) -> Self:
+        """The same game with all its populations' states in a row, and a law's mass shared evenly among them."""
+        if not self.is_apart:
+            return self
+        start, allowed = self.initial_distribution.ravel() / self.sight.count, populations.merged(self.allowed)
+        states = populations.in_blocks(self.states, self.populations)
+        return with_fields(self, initial_distribution=start, allowed=allowed, states=states)
+
+    def apart(self) -> Self:
+        """The reverse of `stacked`."""
+        if self.is_apart or not self.populations:
+            return self
+        game = with_fields(self, states=populations.own_states(self.states))
+        return with_fields(
+            game, initial_distribution=game.split_law(self.initial_distribution), allowed=game.split(self.allowed)
+        )
+
+    def split(self, table: Any, axis: int = 0) -> Any:
+        """A result of the stacked game in this one's form: an axis [N] becomes [P, S] if it is apart."""
+        if table is None or not self.is_apart:
+            return table
+        return table.reshape(*table.shape[:axis], self.sight.count, -1, *table.shape[axis + 1 :])
+
+    def split_law(self, law: Any, axis: int = 0) -> Any:
+        """Likewise for μ, which then sums to 1 in each population."""
+        return normalised(self.split(law, axis)) if self.is_apart else law
+
+    def joined(self, name: str, table: Any, *roles: str) -> Any:
+        """A caller's table for this game, of checked shape, as the stacked game takes it."""
+        table = validation.array(name, self.matched(name, table, *roles))
+        sizes = [self.num_states if role == STATE else self.num_actions for role in roles]
+        if not self.is_apart:
+            return validation.shaped(name, table, tuple(sizes), ", ".join(roles))
+        axes = ", ".join([populations.POPULATION, *roles])
+        return populations.merged(validation.shaped(name, table, (self.sight.count, *sizes), axes))
+
+    def joined_law(self, name: str, law: Any) -> Any:
+        """Likewise for μ."""
+        law = self.joined(name, law, STATE)
+        return law / self.sight.count if self.is_apart else law
+
+    def even_law(self) -> Any:
+        """The law [M] of agents who are spread evenly, and act at random. Like all below, it is of a stacked game."""
+        states = np.full(self.num_states, 1 / self.num_states)
+        return self.sight.law(states, normalised(1.0 * self.allowed)) if self.sight.sees_actions else states
+
+    def some_mean_field(self) -> Any:
+        """One that the game's functions can be called with."""
+        return self.initial_distribution if self.sight.is_plain else self.sight.of_law(self.even_law())
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -103,13 +166,15 @@ class Game(eqx.Module):
             return integer_if_count(np.asarray(value).tolist(), self.build_arguments[name])
         old = self.settings[name]
         if np.ndim(old):
-            value = matching.matched_param(name, value, matching.known_labels(self.states, self.actions))
+            value = matching.matched_param(name, value, self._known_labels())
             return validation.shaped(name, validation.finite_array(name, value), old.shape, "as before")
         default = validation.FLAG if isinstance(old, bool) else validation.REAL
         return dict(self.rules, discount=validation.DISCOUNT).get(name, default)(name, value)
 
     def checked(self) -> Self:
         """This game, once its functions have behaved at several mean fields. Traced values pass unseen."""
+        if self.is_apart:
+            return self.stacked().checked().apart()
         shape = (self.num_states, self.num_actions, self.met_slots or self.num_states)
         if self.successor_function is not None:
             listed = blank_table("successors", self.successor_function, self.params)
@@ -138,18 +203,25 @@ class Game(eqx.Module):
 
     def matched(self, name: str, table: Any, *roles: str) -> Any:
         """A pandas or xarray table, put in the order of this game's states and actions."""
-        return matching.matched(name, table, roles, matching.known_labels(self.states, self.actions))
+        if self.is_apart and table is not None:
+            return populations.stacked(name, table, roles, self._known_labels(), self.populations, may_share=True)
+        return matching.matched(name, table, roles, self._known_labels())
+
+    def _known_labels(self) -> matching.Known:
+        return matching.known_labels(populations.own_states(self.states), self.actions)
 
     def successors(self) -> Array | None:
         """The states [S, A, B] that each pair can lead to; None if the game lists none."""
         if self.successor_function is None:
             return None
+        if self.is_apart:
+            return self.split(self.stacked().successors()) % self.num_states
         listed = jnp.asarray(self.successor_function(self.params))
         return jnp.where(jnp.asarray(self.allowed)[:, :, None], listed, 0).astype(jnp.int32)
 
     def arguments(self, mean_field: Array) -> tuple[Array, Params]:
         """The mean field and the params as the game's functions get them."""
-        return jnp.maximum(as_float(mean_field), SMALLEST_MASS), in_working_precision(self.params)
+        return jnp.maximum(as_float(mean_field), self.sight.floor()), in_working_precision(self.params)
 
     @abc.abstractmethod
     def sketch(self, mean_field: Array, trials: int) -> tuple[Kernel, Array]:
@@ -185,21 +257,26 @@ class Game(eqx.Module):
         listed, faults = _stray_successors(self)
         if listed is not None and (fault := first_fault(faults)):
             raise ValueError(
-                f"successors of {self.describe_pair(*fault[:2])} lists {listed[fault]}: "
-                f"states run from 0 to {self.num_states - 1}."
+                f"successors of {self.describe_pair(*fault[:2])} lists "
+                f"{populations.as_given(int(listed[fault]), self.states)}: "
+                f"states run from 0 to {self.sight.num_states - 1}."
             )
 
     def describe_pair(self, state: int, action: int) -> str:
         return f"state {self.states.describe(state)}, action {self.actions.describe(action)}"
 
     def probes(self) -> Iterator[tuple[str, np.ndarray]]:
-        """Mean fields [S] to try a game at, with words for each: the centre, and near corners."""
-        uniform = np.full(self.num_states, 1 / self.num_states)
-        yield "at the uniform mean field", uniform
-        for corner in np.unique(np.linspace(0, self.num_states - 1, _MOST_CORNERS).round().astype(int)):
-            mean_field = _MASS_OFF_CORNER * uniform
-            mean_field[corner] += 1 - _MASS_OFF_CORNER
-            yield f"with nearly all agents in state {self.states.describe(corner)}", mean_field
+        """Mean fields to try a game at, with words for each: the centre, and near corners."""
+        sight, even = self.sight, np.asarray(self.even_law(), float)
+        yield "at the uniform mean field", sight.of_law(even)
+        corners = sight.corners()
+        corners = corners[even[corners] > 0]
+        for corner in corners[np.linspace(0, len(corners) - 1, min(_MOST_CORNERS, len(corners))).round().astype(int)]:
+            if sight.sees_actions:
+                where = f"at {self.describe_pair(*divmod(corner, self.num_actions))}"
+            else:
+                where = f"in state {self.states.describe(corner)}"
+            yield f"with nearly all agents {where}", sight.of_law(sight.toward(even, corner, 1 - _MASS_OFF_CORNER))
 
 
 @jax.jit
@@ -222,12 +299,12 @@ def first_fault(faults: Array) -> tuple[int, ...] | None:
     return tuple(map(int, np.unravel_index(found.argmax(), found.shape)))
 
 
-def table_function(name: str, table: Any, params: Params, num_states: int | None = None) -> Snapshot:
-    """A table, given as an array or as a function, as a function of (μ, params); without `num_states`, of params."""
+def table_function(name: str, table: Any, params: Params, sight: Sight | None = None) -> Snapshot:
+    """A table, given as an array or as a function, as a function of (μ, params); without a `sight`, of params."""
     function = table if callable(table) else Partial(_constant, validation.array(name, table))
-    if num_states is None:
+    if sight is None:
         return snapshot(name, "params", function, params)
-    return snapshot(name, "mean_field, params", function, np.ones(num_states), params)
+    return snapshot(name, "mean_field, params", function, np.ones(sight.shape), params)
 
 
 def _constant(table: Array, *_: Any) -> Array:
@@ -260,15 +337,30 @@ def common_fields(
     allowed: Any,
     successors: Any,
     known: matching.Known,
+    sight: Sight,
     met_slots: int = 0,
 ) -> dict[str, Any]:
-    """The fields of `Game` but its name, checked, with their defaults."""
+    """The fields of a stacked `Game` but its name, checked, with their defaults. The states are one population's."""
+    states = populations.in_blocks(states, sight.populations)
     require_fit(states.size, actions.size, met_slots or (states.size if successors is None else 1))
     rules = rules or {}
-    allowed = matching.matched("allowed", allowed, (STATE, ACTION), known)
-    successors = matching.matched("successors", successors, (STATE, ACTION, SLOT), known)
-    initial_distribution = matching.matched("initial_distribution", initial_distribution, (STATE,), known)
+    given = {"allowed": (STATE, ACTION), "successors": (STATE, ACTION, SLOT), "initial_distribution": (STATE,)}
+    allowed, successors, initial_distribution = (
+        _optional_table(name, table, roles, known, sight, actions.size)
+        for (name, roles), table in zip(given.items(), (allowed, successors, initial_distribution), strict=True)
+    )
     params = checked_params(params, rules, known)
+    if sight.populations:
+        allowed = None if allowed is None else populations.merged(allowed)
+        if initial_distribution is not None:
+            initial_distribution = validation.distribution("initial_distribution", initial_distribution)
+            initial_distribution = initial_distribution.ravel() / sight.count
+        if successors is not None:
+            successors = table_function("successors", successors, params)
+            listed = blank_table("successors", successors, params)
+            wanted = (sight.count, sight.num_states, actions.size, *listed.shape[-1:])
+            validation.shaped("successors", listed, wanted, "population, state, action, successor")
+            successors = Partial(populations.block_successors, successors)
     shape = (states.size, actions.size)
     if initial_distribution is None:
         initial_distribution = np.full(states.size, 1 / states.size)
@@ -287,11 +379,23 @@ def common_fields(
         ),
         "allowed": allowed.astype(bool),
         "successor_function": None if successors is None else table_function("successors", successors, params),
+        "sight": sight,
         "states": states,
         "actions": actions,
         "rules": tuple(rules.items()),
         "met_slots": met_slots,
     }
+
+
+def _optional_table(
+    name: str, table: Any, roles: tuple[str, ...], known: matching.Known, sight: Sight, num_actions: int
+) -> Any:
+    """In the game's order; with an axis for populations, if there are any."""
+    if not sight.populations or table is None or callable(table):
+        return matching.matched(name, table, roles, known)
+    table = populations.stacked(name, table, roles, known, sight.populations, may_share=True)
+    shape = (sight.count, sight.num_states, num_actions, table.shape[-1])[: len(roles) + 1]
+    return validation.shaped(name, table, shape, ", ".join([populations.POPULATION, *roles]))
 
 
 def require_actions(cause: str, allowed: np.ndarray, states: Labels) -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sandbox_jax.core.operators import as_float, normalised
+from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.simulated import SimulatedGame, some_key
@@ -38,7 +38,7 @@ def are_close(first: list[float], second: list[float]) -> bool:
 
 def _calls(game: Game) -> dict[str, tuple[Snapshot, tuple[Any, ...]]]:
     """Each function, with arguments to try it on."""
-    probe = game.arguments(normalised(1.1 + np.sin(np.arange(game.num_states))))
+    probe = game.arguments(game.sight.of_law(game.sight.balanced(1.1 + np.sin(np.arange(game.sight.law_size)))))
     calls: dict[str, tuple[Snapshot, tuple[Any, ...]]] = {}
     if game.successor_function is not None:
         calls["successors"] = game.successor_function, probe[1:]
@@ -57,6 +57,8 @@ def _tables(game: Game) -> dict[str, Array]:
         return tables
     step, (key, _, _, *probe) = simulator
     trials = jnp.arange(_TRIAL_STEPS, dtype=jnp.int32)
-    pairs = (trials % game.num_states, trials // game.num_states % game.num_actions)
+    # The populations take turns.
+    count, size = game.sight.count, game.sight.num_states
+    pairs = (trials % count * size + trials // count % size, trials // game.num_states % game.num_actions)
     outcomes = jax.vmap(lambda *one: step(*one, *probe))(jax.random.split(key, _TRIAL_STEPS), *pairs)
     return tables | {"step": jnp.stack([as_float(outcome) for outcome in outcomes])}

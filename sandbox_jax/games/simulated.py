@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -10,15 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.copies import with_fields
 from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import base
+from sandbox_jax.games import populations as blocks
 from sandbox_jax.games.base import Game, Params
 from sandbox_jax.games.labels import LabelsLike, make_labels
 from sandbox_jax.games.matching import known_labels
+from sandbox_jax.games.sees import declared, sight_of
+from sandbox_jax.games.sight import STATES, Sight
 
 # At each mean field the checks take about this many steps, and at least one from each state and action.
 _TRIAL_STEPS = 20_000
@@ -33,6 +37,8 @@ _FIRST_TRIALS, _CLOSER_PAIRS, _CLOSER_TRIALS = 8, 128, 1024
 # A path keeps no more moves than this unasked, which take about 800 MB; but any game gets an ample number of slots.
 _MOST_MET_MOVES, _AMPLE_SLOTS, _FEWEST_SLOTS = 2**24, 64, 8
 _CALL = "key, state, action, mean_field, params) and returns (next_state, reward"
+
+Step = Callable[[Array, Array, Array, Array, Params], tuple[Any, Any]]
 
 
 class SimulatedGame(Game):
@@ -83,24 +89,19 @@ class SimulatedGame(Game):
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         def first_step(game: SimulatedGame) -> tuple[Array, Array]:
-            return game.step(some_key(), jnp.int32(0), jnp.int32(0), game.initial_distribution)
+            return game.step(some_key(), jnp.int32(0), jnp.int32(0), game.some_mean_field())
 
         with explained("step", _CALL):
-            next_state, reward = jax.eval_shape(first_step, self)
-        if next_state.shape or reward.shape or jnp.issubdtype(next_state.dtype, jnp.inexact):
-            raise ValueError(
-                f"step returned a next state of type {next_state.dtype} and shape {next_state.shape}, and a reward "
-                f"of shape {reward.shape}: it must return (next_state, reward), one integer and one number."
-            )
+            outcome = jax.eval_shape(first_step, self)
+        _require_outcome(*outcome)
 
     def _check_values(self, where: str, mean_field: Array) -> None:
         next_states, rewards, bad_states, bad_rewards = _trials(self, mean_field)
         if trial := base.first_fault(bad_states):
-            rule = f"states run from 0 to {self.num_states - 1}"
+            rule = f"states run from 0 to {self.sight.num_states - 1}"
             rule = rule if self.successor_function is None else "that is not among its successors"
-            raise ValueError(
-                f"step from {self.describe_pair(*trial[:2])}, {where}, returned state {next_states[trial]}: {rule}."
-            )
+            stray = blocks.as_given(int(next_states[trial]), self.states)
+            raise ValueError(f"step from {self.describe_pair(*trial[:2])}, {where}, returned state {stray}: {rule}.")
         if trial := base.first_fault(bad_rewards):
             raise ValueError(
                 f"step from {self.describe_pair(*trial[:2])}, {where}, returned the reward {rewards[trial]}: "
@@ -108,9 +109,22 @@ class SimulatedGame(Game):
             )
 
 
+def _require_outcome(next_state: Any, reward: Any) -> None:
+    if next_state.shape or reward.shape or jnp.issubdtype(next_state.dtype, jnp.inexact):
+        raise ValueError(
+            f"step returned a next state of type {next_state.dtype} and shape {next_state.shape}, and a reward "
+            f"of shape {reward.shape}: it must return (next_state, reward), one integer and one number."
+        )
+
+
 def some_key() -> Array:
     """One of the kind that a run hands to `step`, whatever JAX's default is."""
     return jax.random.key(0, impl="threefry2x32")
+
+
+def blank_mean_field(blank: SimulatedGame) -> jax.ShapeDtypeStruct:
+    """The shape and type of a mean field, from those of a game."""
+    return jax.ShapeDtypeStruct(blank.sight.shape, blank.initial_distribution.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -155,7 +169,7 @@ def _most_next_states(game: SimulatedGame) -> Array:
         arrivals = jnp.sort(_trials_at(game, uniform, pairs, count)[0].astype(jnp.int32))
         return jnp.where(game.allowed.ravel()[pairs], 1 + (arrivals[:, 1:] != arrivals[:, :-1]).sum(-1), 0)
 
-    uniform = as_float(jnp.full(game.num_states, 1 / game.num_states))
+    uniform = as_float(game.sight.of_law(game.even_law()))
     # Pairs that tie are taken from all over the game.
     every = jnp.asarray(np.random.default_rng(0).permutation(game.allowed.size), jnp.int32)
     widest = every[jnp.argsort(-distinct(every, _FIRST_TRIALS))[:_CLOSER_PAIRS]]
@@ -170,12 +184,14 @@ def _slots_for(next_states: int, num_states: int, num_actions: int) -> int:
 
 
 def simulated_game(
-    step: Callable[[Array, Array, Array, Array, Params], tuple[Any, Any]],
+    step: Step | Sequence[Step] | Mapping[str, Step],
     *,
     discount: Any,
     num_states: int | None = None,
     num_actions: int | None = None,
     params: Params | None = None,
+    sees: Any = STATES,
+    populations: Any = None,
     successors: Any = None,
     kept_successors: int | None = None,
     allowed: Any = None,
@@ -190,13 +206,18 @@ def simulated_game(
     Args:
         step: A JAX function (key, state, action, mean_field, params) → (next_state, reward) for one agent.
             States and actions are integers from 0, and the key is new at each step. The reward may be random.
+            With `populations`, a list of one such function for each.
         num_states: S, unless `states` tells it.
         num_actions: A, unless `actions` tells it.
         successors: Integers [S, A, B], all the states that each pair might lead to, if you know them.
         kept_successors: Without those, how many next states a path keeps for each pair, of the ones that it meets.
             By default all S up to 200 states, and past that as many as trial steps call for.
     """
-    if not callable(step):
+    names = blocks.checked_names(populations)
+    if names and callable(step):
+        raise ValueError(f"step is one function: give a list of {len(names)}, one for each population.")
+    steps: list[Any] = blocks.each_own("step", step, names) if names else [step]
+    if not all(map(callable, steps)):
         raise ValueError(f"step = {validation.shown(step)} is not allowed: it must be a function.")
     state_labels, action_labels = (
         make_labels("states", states, num_states),
@@ -206,7 +227,8 @@ def simulated_game(
         key = "states" if state_labels is None else "actions"
         raise ValueError(f"num_{key} is missing: a simulator cannot tell it, so give num_{key} or {key}.")
     known = known_labels(state_labels, action_labels)
-    size, slots = state_labels.size, 0
+    sight = sight_of(sees, declared(sees, known, names), state_labels.size, action_labels.size, names)
+    size, slots = sight.count * state_labels.size, 0
     finds_slots = successors is None and kept_successors is None and size > _MOST_STATES_COUNTED_WHOLE
     if kept_successors is not None:
         if successors is not None:
@@ -217,7 +239,20 @@ def simulated_game(
         slots = _slots_for(size, size, action_labels.size)
     labels, slots = (state_labels, action_labels), 0 if slots >= size else slots
     fields = base.common_fields(
-        *labels, discount, params, rules, initial_distribution, allowed, successors, known, slots
+        *labels, discount, params, rules, initial_distribution, allowed, successors, known, sight, slots
     )
-    function = snapshot("step", _CALL, step, some_key(), np.int32(0), np.int32(0), np.ones(size), fields["params"])
-    return SimulatedGame(name=name, step_function=function, finds_slots=finds_slots, **fields).checked()
+    function = _step_function(steps, sight, fields["params"])
+    return SimulatedGame(name=name, step_function=function, finds_slots=finds_slots, **fields).checked().apart()
+
+
+def _step_function(steps: list[Step], sight: Sight, params: Params) -> Snapshot:
+    """That of the stacked game, from one for each population."""
+    arguments = (some_key(), np.int32(0), np.int32(0), np.ones(sight.shape), params)
+    own = [snapshot("step", _CALL, each, *arguments) for each in steps]
+    if not sight.populations:
+        return own[0]
+    for each in own:
+        with explained("step", _CALL):
+            next_state, reward = jax.eval_shape(lambda each=each: tuple(map(jnp.asarray, each(*arguments))))
+        _require_outcome(next_state, reward)
+    return snapshot("step", _CALL, Partial(blocks.BlockStep(sight.num_states), own), *arguments)

@@ -9,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.operators import Kernel, as_float, normalised, row_sums
 from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.core.tracing import reads_first_argument
 from sandbox_jax.games import base, forms, matching
-from sandbox_jax.games.base import SMALLEST_MASS, Game, Params
+from sandbox_jax.games import populations as blocks
+from sandbox_jax.games.base import Game, Params
 from sandbox_jax.games.labels import Labels, LabelsLike, make_labels
 from sandbox_jax.games.matching import ACTION, NEXT_STATE, SLOT, STATE
+from sandbox_jax.games.sees import declared, sight_of
+from sandbox_jax.games.sight import STATES, Sight
 
 
 class TabularGame(Game):
@@ -32,18 +36,22 @@ class TabularGame(Game):
     forbidden: Any = eqx.field(default=None, kw_only=True)
 
     def kernel(self, mean_field: Array) -> Kernel:
-        """P(· | s, a, μ) at a mean field [S].
+        """P(· | s, a, μ) at a mean field, in the shape that the game sees it.
 
         A row that is no distribution becomes NaN, so a fault that the checks at the door could not see still
         cannot pass for an answer.
         """
+        if self.is_apart:
+            return Kernel(self.split(self.stacked().kernel(mean_field).weights), self.successors())
         rows = self._rows(mean_field)
         rows = jnp.where(jnp.asarray(self.allowed)[:, :, None], rows, 1 / rows.shape[-1])
         rows = jnp.where(_is_distribution(rows)[:, :, None], normalised(jnp.maximum(rows, 0)), jnp.nan)
         return Kernel(rows, self.successors())
 
     def rewards(self, mean_field: Array) -> Array:
-        """R(s, a, μ) [S, A] at a mean field [S]; −∞ for the actions that are not allowed."""
+        """R(s, a, μ) [S, A] at a mean field; −∞ for the actions that are not allowed."""
+        if self.is_apart:
+            return self.split(self.stacked().rewards(mean_field))
         raw = self._raw_rewards(mean_field)
         rewards = jnp.where(self.allowed, jnp.where(jnp.isfinite(raw), raw, jnp.nan), -jnp.inf)
         return rewards if self.forbidden is None else jnp.where(self.forbidden & (raw != -jnp.inf), jnp.nan, rewards)
@@ -54,16 +62,16 @@ class TabularGame(Game):
         return kernel._replace(weights=weights), self.rewards(mean_field)
 
     def dry_moves(self, mean_field: Array) -> Array:
-        """[S, A, B], the moves that have no chance at a mean field [S] once the floor under it is taken away."""
+        """[S, A, B], the moves that have no chance at a mean field once the floor under it is taken away."""
         if not self.kernel_depends_on_mean_field():
             return jnp.zeros((1, 1, 1), bool)
-        bare = lax.stop_gradient(as_float(jnp.where(mean_field > SMALLEST_MASS, mean_field, 0)))
+        bare = lax.stop_gradient(as_float(jnp.where(mean_field > self.sight.floor(), mean_field, 0)))
         rows = as_float(self.transition_function(bare, self.arguments(mean_field)[1]))
         return (rows == 0) & (jnp.asarray(self.allowed) & _is_distribution(rows))[:, :, None]
 
     def kernel_depends_on_mean_field(self) -> bool:
         """False only if the transition function never touches μ."""
-        return reads_first_argument(self.transition_function, as_float(self.initial_distribution), self.params)
+        return reads_first_argument(self.transition_function, as_float(self.stacked().some_mean_field()), self.params)
 
     def has_faults(self, mean_field: Array) -> Array:
         return jnp.stack(_faults(self, mean_field)).any()
@@ -78,14 +86,14 @@ class TabularGame(Game):
             return jnp.broadcast_to(rewards.reshape(self.num_states, -1), self.allowed.shape)
         weights, successors = self.kernel(mean_field)
         if successors is not None and rewards.shape != weights.shape:
-            rewards = jnp.take_along_axis(rewards, successors, -1)
+            rewards = jnp.take_along_axis(rewards, successors % rewards.shape[-1], -1)
         expected = row_sums(weights * jnp.where(weights == 0, 0, rewards))
         return jnp.where((rewards == -jnp.inf).all(-1), -jnp.inf, expected)
 
     def _fitted(self) -> Self:
         allowed = self.allowed if self.forbidden is None else self.allowed | self.forbidden
         game = dataclasses.replace(self, allowed=allowed, forbidden=None)
-        ruinous = _faults(jax.device_put(game), as_float(np.full(self.num_states, 1 / self.num_states)))[2]
+        ruinous = _faults(jax.device_put(game), as_float(self.sight.of_law(game.even_law())))[2]
         if base.first_fault(ruinous) is None:
             return game
         forbidden = np.asarray(ruinous)
@@ -94,23 +102,23 @@ class TabularGame(Game):
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
         is_dense = self.successor_function is None
-        rows = _blank_table("transition", self.transition_function, self.num_states, self.params)
+        rows = _blank_table("transition", self.transition_function, self.sight, self.params)
         if is_dense and rows.shape != moves:
             with jax.ensure_compile_time_eval():
-                seen = self._rows(self.initial_distribution) if sorted(rows.shape) == sorted(moves) else None
+                seen = self._rows(self.some_mean_field()) if sorted(rows.shape) == sorted(moves) else None
             if hint := forms.order_hint(rows.shape, moves, None if validation.is_traced(seen) else np.asarray(seen)):
                 raise ValueError(
                     f"transition has shape {rows.shape}: it must be {moves}, that is [state, action, next state]. "
                     f"Its axes are in another order.{hint}"
                 )
         validation.shaped("transition", rows, moves, f"state, action, {NEXT_STATE if is_dense else SLOT}")
-        rewards = _blank_table("reward", self.reward_function, self.num_states, self.params)
+        rewards = _blank_table("reward", self.reward_function, self.sight, self.params)
         if rewards.ndim == 1:
             validation.shaped("reward", rewards, moves[:1], "state")
         elif rewards.ndim != 3:
             validation.shaped("reward", rewards, moves[:2], "state, action")
         elif rewards.shape != moves:
-            validation.shaped("reward", rewards, (*moves[:2], moves[0]), "state, action, next state")
+            validation.shaped("reward", rewards, (*moves[:2], self.sight.num_states), "state, action, next state")
 
     def _check_values(self, where: str, mean_field: Array) -> None:
         bad_rows, bad_rewards, _ = _faults(self, mean_field)
@@ -135,6 +143,8 @@ def tabular_game(
     num_states: int | None = None,
     num_actions: int | None = None,
     params: Params | None = None,
+    sees: Any = STATES,
+    populations: Any = None,
     successors: Any = None,
     allowed: Any = None,
     initial_distribution: Any = None,
@@ -155,6 +165,10 @@ def tabular_game(
         num_states: S. Needed only if no array and no `states` tell it.
         num_actions: A. The tables' shapes tell it.
         params: Numbers, switches or arrays that the functions read. A sweep can vary them.
+        sees: What the functions get as `mean_field`. "states": μ [S]. "states_and_actions": the joint law [S, A].
+            A table [S, A, D], or a dict from D names to tables [S, A]: its mean over the population, [D].
+        populations: Names for P populations with the same S and A. The tables, `mean_field` and all results then
+            have a leading axis P. One `sees`, `successors`, `allowed` or `initial_distribution` may serve all.
         successors: Integers [S, A, B], the states that each pair can lead to, or a function of params that
             gives them. Repeats add up; pad a short list with any state at probability 0.
         allowed: Booleans [S, A]. The tables' entries for other actions are ignored.
@@ -167,28 +181,72 @@ def tabular_game(
     state_labels = make_labels("states", states, num_states)
     action_labels = make_labels("actions", actions, num_actions)
     known = matching.known_labels(state_labels, action_labels)
-    transition, reward, successors = _plain_tables(transition, reward, successors, known)
-    state_labels = state_labels or _count_states(transition, reward, successors)
-    params = base.checked_params(params, rules or {}, known)
-    transition_function = base.table_function("transition", transition, params, state_labels.size)
-    reward_function = base.table_function("reward", reward, params, state_labels.size)
-    action_labels = action_labels or _count_actions(
-        _blank_table("transition", transition_function, state_labels.size, params).shape,
-        _blank_table("reward", reward_function, state_labels.size, params).shape,
-        state_labels.size,
-        is_dense=successors is None,
-    )
+    names = blocks.checked_names(populations)
+    if names:
+        transition, reward = _population_tables(transition, reward, successors, known, names)
+    else:
+        transition, reward, successors = _plain_tables(transition, reward, successors, known)
+    table = declared(sees, known, names)
+    # Sizes are those of one population.
+    own = [each[0] if names and hasattr(each, "ndim") else each for each in (transition, reward, table)]
+    state_labels = state_labels or _count_states(*own[:2], own[2] if names or successors is None else successors)
+    size, params = state_labels.size, base.checked_params(params, rules or {}, known)
+    told = (each.shape[1] for each in own if getattr(each, "ndim", 0) > 1)
+    sight = sight_of(sees, table, size, action_labels.size if action_labels else next(told, None), names)
+    functions = {
+        key: base.table_function(key, each, params, sight)
+        for key, each in (("transition", transition), ("reward", reward))
+    }
+    rows, rewards = (_own_shape(key, function, sight, params) for key, function in functions.items())
+    action_labels = action_labels or _count_actions(rows, rewards, size, is_dense=successors is None)
+    if names:
+        moves = (size, action_labels.size, size if successors is None else rows[-1])
+        axes = f"population, state, action, {NEXT_STATE if successors is None else SLOT}"
+        validation.shaped("transition", np.broadcast_to(0, (len(names), *rows)), (len(names), *moves), axes)
+        successors = np.broadcast_to(np.arange(size), moves) if successors is None else successors
+        functions = {
+            key: base.table_function(key, Partial(blocks.merged_call, each), params, sight)
+            for key, each in functions.items()
+        }
+        reward = reward if callable(reward) else blocks.merged(reward)
+    if sight.sees_actions and sight.num_actions != action_labels.size:
+        raise ValueError(f"sees is for {sight.num_actions} actions, and the tables have {action_labels.size}.")
+    labels = (state_labels, action_labels)
     fields = base.common_fields(
-        state_labels, action_labels, discount, params, rules, initial_distribution, allowed, successors, known
+        *labels, discount, params, rules, initial_distribution, allowed, successors, known, sight
     )
     # Here the mask is known even under `jit`.
     if isinstance(reward, np.ndarray) and reward.shape[:2] == fields["allowed"].shape:
         fields["allowed"] &= ~np.isneginf(reward.reshape(*reward.shape[:2], -1)).all(-1)
         if not validation.is_traced(fields["allowed"]):
-            base.require_actions("A reward of −∞", fields["allowed"], state_labels)
-    return TabularGame(
-        name=name, transition_function=transition_function, reward_function=reward_function, **fields
-    ).checked()
+            base.require_actions("A reward of −∞", fields["allowed"], fields["states"])
+    game = TabularGame(
+        name=name, transition_function=functions["transition"], reward_function=functions["reward"], **fields
+    )
+    return game.checked().apart()
+
+
+def _population_tables(
+    transition: Any, reward: Any, successors: Any, known: matching.Known, names: tuple[str, ...]
+) -> tuple[Any, Any]:
+    """Each as a function or as an array [P, S, ...] in the game's order."""
+    moves = (STATE, ACTION, NEXT_STATE if successors is None else SLOT)
+    if not callable(transition):
+        transition = validation.unrounded(blocks.stacked("transition", transition, moves, known, names, may_share=True))
+    return transition, reward if callable(reward) else blocks.stacked(
+        "reward", reward, moves, known, names, may_share=False
+    )
+
+
+def _own_shape(name: str, function: Snapshot, sight: Sight, params: Params) -> tuple[int, ...]:
+    """That of one population's part of the table that a function returns."""
+    shape = _blank_table(name, function, sight, params).shape
+    if sight.populations and shape[:2] != (sight.count, sight.num_states):
+        raise ValueError(
+            f"{name} has shape {shape}: it must begin with {(sight.count, sight.num_states)}, "
+            "that is [population, state]."
+        )
+    return shape[len(sight.leading) :]
 
 
 def _plain_tables(transition: Any, reward: Any, successors: Any, known: matching.Known) -> tuple[Any, Any, Any]:
@@ -230,8 +288,8 @@ def _count_actions(rows: tuple[int, ...], rewards: tuple[int, ...], num_states: 
     return Labels(rows[1])
 
 
-def _blank_table(name: str, function: Snapshot, num_states: int, params: Params) -> jax.ShapeDtypeStruct:
-    return base.blank_table(name, function, np.ones(num_states), params)
+def _blank_table(name: str, function: Snapshot, sight: Sight, params: Params) -> jax.ShapeDtypeStruct:
+    return base.blank_table(name, function, np.ones(sight.shape), params)
 
 
 def _is_distribution(rows: Any) -> Any:

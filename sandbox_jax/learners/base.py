@@ -12,8 +12,14 @@ from jax import Array
 from sandbox_jax.core import messages, validation
 from sandbox_jax.core.operators import select
 from sandbox_jax.estimation.counts import Tally
+from sandbox_jax.games.sight import Sight
 from sandbox_jax.sampling.environment import Environment
 from sandbox_jax.sampling.paths import Path
+
+
+def is_regularised(learner: "Learner") -> bool:
+    """Whether it is after the entropy-regularised equilibrium."""
+    return getattr(learner, "regularised", False) is True
 
 
 def setting(default: Any, rule: Callable[[str, Any], Any], *, static: bool = False) -> Any:
@@ -46,6 +52,8 @@ class Learner(eqx.Module):
     Attributes:
         version: Saved with each run. Raise it when the same settings and seed come to give another run.
         follows_met_moves: Whether it reads its tallies by the moves that its path has met. Otherwise all are counted.
+        takes_populations: Whether it keeps each population's mass apart. It then gets the stacked game, and tallies
+            of one path for each population.
         inverse_temperature: λ in softmax(λQ).
         episodes: K.
         episode_length: T.
@@ -55,6 +63,7 @@ class Learner(eqx.Module):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     follows_met_moves: ClassVar[bool] = False
+    takes_populations: ClassVar[bool] = False
 
     inverse_temperature: Any = setting(3.0, validation.NON_NEGATIVE)
     episodes: int = setting(300, validation.COUNT, static=True)
@@ -107,7 +116,7 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def progress(self, state: Any) -> Progress: ...
 
-    def working_entries(self, num_states: int, num_actions: int, num_slots: int) -> int:
+    def working_entries(self, sight: Sight, num_actions: int, num_slots: int) -> int:
         """The 32-bit entries that it holds at once for one path, beside its state and a few tables."""
         return 0
 

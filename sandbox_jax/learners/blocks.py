@@ -75,7 +75,8 @@ class BlockLearner(Learner):
         own = self.initial_state(shape, environment.value_range())
         block = self.begin(shape, own, Clock(jnp.int32(1), jnp.int32(1)))
         chex.assert_shape(block.policy, shape.allowed.shape, custom_message="A Block's policy must be [S, A]")
-        chex.assert_shape(block.mean_field, (shape.num_states,), custom_message="A Block's mean_field must be [S]")
+        law = shape.allowed.shape[: max(jnp.ndim(block.mean_field), 1)]
+        chex.assert_shape(block.mean_field, law, custom_message="A Block's mean_field must be [S], or [S, A]")
         return BlockState(own, Evidence(shape.empty_tally(), block.q_values, block.notes), jnp.int32(0))
 
     def advance(self, environment: Environment, state: BlockState, path: Path, stop: Array) -> tuple[BlockState, Path]:

@@ -53,6 +53,7 @@ class Sandbox(BlockLearner):
 
     name: ClassVar[str] = "sandbox"
     version: ClassVar[int] = 2
+    takes_populations: ClassVar[bool] = True
 
     in_episode_decay: Any = setting(12.0, NON_NEGATIVE)
     exploration: Any = setting(0.001, PROBABILITY)
@@ -80,7 +81,7 @@ class Sandbox(BlockLearner):
 
         # 1. μ moves toward P̂ᵀμ [10], and at t = 1 onto the ε-net.
         mean_field = toward(state.pushed, state.mean_field, self.mean_field_step, self.mean_field_decay)
-        mean_field = jnp.where(t == 1, self._on_net(mean_field), mean_field)
+        mean_field = jnp.where(t == 1, self._on_net(shape, mean_field), mean_field)
         # 2. π moves toward the softmax of Q, with uniform noise [11]. A Q that knows nothing yet leaves it alone.
         response = (1 - psi) * boltzmann_policy(state.q_values, self.inverse_temperature) + psi * shape.uniform_policy()
         response = jnp.where((k == 1) & (t == 1) & (self.initial_q_values is None), state.policy, response)
@@ -99,6 +100,9 @@ class Sandbox(BlockLearner):
     def initial_state(self, shape: Shape, value_range: tuple[Array, Array]) -> SandboxState:
         def given(name: str, default: Array, axes: str) -> Array:
             value = getattr(self, name)
+            if value is not None and shape.sight.populations:
+                apart = (shape.sight.count, shape.sight.num_states, *default.shape[1:])
+                value = validation.shaped(name, value, apart, f"population, {axes}").reshape(default.shape)
             return as_float(default if value is None else validation.shaped(name, value, default.shape, axes))
 
         allowed = shape.allowed
@@ -113,6 +117,11 @@ class Sandbox(BlockLearner):
     def longest_block(self) -> int:
         return 1 if self.literal else self.episode_length
 
-    def _on_net(self, mean_field: Array) -> Array:
-        resolution = as_float(self.net_resolution)
-        return lax.cond(resolution > 0, lambda: project_on_lattice(mean_field, resolution), lambda: mean_field)
+    def _on_net(self, shape: Shape, mean_field: Array) -> Array:
+        resolution, sight = as_float(self.net_resolution), shape.sight
+
+        def projected() -> Array:
+            laws = sight.count * sight.by_population(mean_field)
+            return jnp.concatenate([project_on_lattice(law, resolution) for law in laws]) / sight.count
+
+        return lax.cond(resolution > 0, projected, lambda: mean_field)

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from sandbox_jax import exact
 from sandbox_jax.core import validation
+from sandbox_jax.core.bellman import deviation_gains, optimal_q_values
 from sandbox_jax.core.operators import as_float, boltzmann_policy, in_working_precision, normalised
 from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.learners import schedules
-from sandbox_jax.population.agents import checked_start, empirical_distribution, require_room, shared_or_own
+from sandbox_jax.population.agents import checked_start, for_stacked, law_of, require_room, shared_or_own
 from sandbox_jax.sampling import inversion, noise
 from sandbox_jax.sampling.backends import Backend, crowd_backend, sampler_of
 
@@ -24,6 +25,8 @@ _NUMBERS_AT_ONCE = 2**20
 
 class Together(NamedTuple):
     """What `learn_together` returns. Each of the M records covers the steps since the one before.
+
+    With populations, an axis P comes after that of the records, or else first.
 
     Attributes:
         step: [M], the last step of each record.
@@ -64,7 +67,7 @@ def learn_together(
     Args:
         game: Tables or a simulator.
         key: Such as `jax.random.key(0)`.
-        agents: N.
+        agents: N, of each population.
         steps: How many each takes.
         q_values: A warm start, [S, A] for all or [N, S, A] for each, such as a sweep's over N seeds. 0 by default.
         inverse_temperature: λ.
@@ -77,15 +80,21 @@ def learn_together(
     start, words = checked_start(game, initial_distribution), noise.key_words(key)
     agents, steps = (validation.fixed(*each, validation.COUNT) for each in (("agents", agents), ("steps", steps)))
     every = validation.fixed("every", -(-steps // _DEFAULT_RECORDS) if every is None else every, validation.COUNT)
-    require_room(agents, game.allowed.size, steps // every * game.num_states)
+    whole = game.stacked()
+    require_room(game.sight.count * agents, game.allowed.size, steps // every * whole.num_states)
     first = jnp.zeros(game.allowed.shape) if q_values is None else validation.q_table("q_values", q_values)
-    first = shared_or_own("q_values", first, game, agents)
+    first = for_stacked(game, shared_or_own("q_values", first, game, agents))
     numbers = (
         validation.NON_NEGATIVE("inverse_temperature", inverse_temperature),
         schedules.number_or_schedule(validation.PROBABILITY)("q_step", q_step),
         validation.PROBABILITY("exploration", exploration),
     )
-    return _learn_together(game, first, start, numbers, words, agents, steps, every, crowd_backend(game))
+    found = _learn_together(whole, first, start, numbers, words, agents, steps, every, crowd_backend(whole))
+    if not game.is_apart:
+        return found
+    own = np.arange(game.sight.count)
+    q_values, policy = (game.split(game.split(each, 1))[own, :, own] for each in (found.q_values, found.policy))
+    return found._replace(distribution=game.split_law(found.distribution, 1), q_values=q_values, policy=policy)
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))
@@ -101,15 +110,16 @@ def _learn_together(
     backend: Backend,
 ) -> Together:
     game, first, start, (inverse_temperature, q_step, exploration) = in_working_precision((game, first, start, numbers))
-    sampler, everyone = sampler_of(game, backend), jnp.arange(agents, dtype=jnp.int32)
+    sight = game.sight
+    sampler, everyone = sampler_of(game, backend), jnp.arange(sight.count * agents, dtype=jnp.int32)
     uniform, step_size = sampler.shape.uniform_policy(), schedules.schedule(q_step, 0.0, lag=1)
 
     def step(time: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        states, q_values, own_rows, distributions, rewards = carry
+        states, q_values, own_rows, laws, rewards = carry
         policies = (1 - exploration) * boltzmann_policy(own_rows, inverse_temperature) + exploration * uniform[states]
         actions = sampler.actions(key, time, inversion.thresholds(policies), everyone)
-        distribution = empirical_distribution(states, game.num_states)
-        outcome = sampler.step(key, time, states, actions, distribution)
+        law = law_of(game, states, actions)
+        outcome = sampler.step(key, time, states, actions, sight.of_law(law))
         # Reading Q only before its update lets XLA change it in place.
         next_rows = q_values[everyone, outcome.next_states]
         old = own_rows[everyone, actions]
@@ -117,22 +127,30 @@ def _learn_together(
         q_values = q_values.at[everyone, states, actions].set(new, unique_indices=True, indices_are_sorted=True)
         changed = (outcome.next_states == states)[:, None] & (jnp.arange(game.num_actions)[None, :] == actions[:, None])
         next_rows = jnp.where(changed, new[:, None], next_rows)
-        return outcome.next_states, q_values, next_rows, distributions + distribution, rewards + outcome.rewards.mean()
+        return outcome.next_states, q_values, next_rows, laws + law, rewards + population_means(outcome.rewards)
+
+    def population_means(numbers: Array) -> Array:
+        return sight.by_population(numbers).mean(-1).reshape(sight.leading)
 
     def record(carry: Any, done: Array) -> tuple[Any, tuple[Any, ...]]:
         last = jnp.minimum(done + every, steps)
-        *after, distributions, rewards = lax.fori_loop(done + 1, last + 1, step, (*carry, 0 * start, as_float(0)))
-        distribution, gain = normalised(distributions), None
+        zeros = as_float(np.zeros(sight.law_size)), as_float(np.zeros(sight.leading))
+        *after, laws, rewards = lax.fori_loop(done + 1, last + 1, step, (*carry, *zeros))
+        distribution, gain = sight.states(law := normalised(laws)), None
         if isinstance(game, TabularGame):
-            gain = lax.map(
-                lambda own: exact.exploitability(game, boltzmann_policy(own, inverse_temperature), distribution),
-                after[1],
-                batch_size=max(_NUMBERS_AT_ONCE // sampler.shape.empty_tally().moves.size, 1),
-            ).mean()
+            kernel = game.kernel(sight.of_law(law))
+            best = optimal_q_values(kernel, game.rewards(sight.of_law(law)), game.discount)
+
+            def gain_of(agent: tuple[Array, Array]) -> Array:
+                gains = deviation_gains(kernel, best, game.discount, boltzmann_policy(agent[0], inverse_temperature))
+                return jnp.maximum(sight.mean(distribution, gains).ravel()[agent[1]], 0)
+
+            at_once = max(_NUMBERS_AT_ONCE // sampler.shape.empty_tally().moves.size, 1)
+            gain = population_means(lax.map(gain_of, (after[1], everyone // agents), batch_size=at_once))
         return tuple(after), (last, distribution, rewards / as_float(last - done) / (1 - game.discount), gain)
 
     states = sampler.first_states(key, agents, start)
-    q_values = jnp.where(game.allowed[None], jnp.broadcast_to(first, (agents, *game.allowed.shape)), -jnp.inf)
+    q_values = jnp.where(game.allowed[None], jnp.broadcast_to(first, (len(everyone), *game.allowed.shape)), -jnp.inf)
     carry: Any = (states, q_values, q_values[everyone, states])
     (_, q_values, _), records = lax.scan(record, carry, jnp.arange(0, steps, every, dtype=jnp.int32))
     step_numbers, distribution, returns, gains = records

@@ -13,6 +13,7 @@ from sandbox_jax.core import devices, memory, validation
 from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.copies import unshared
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, as_float, in_working_precision, normalised, only_if, select
+from sandbox_jax.estimation.shrinkage import ratio
 from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.learners import Learner
 from sandbox_jax.run import history, window
@@ -48,16 +49,19 @@ class RunState(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What `learn` returns.
+    """What `learn` returns. With populations, all that is of one population has a leading axis P.
 
     Attributes:
         mean_field: μ [S], the mean over the last episodes.
         policy: π [S, A], likewise.
         q_values: Q [S, A], likewise; −∞ for actions that are not allowed.
-        error_bar: A 95% bound on the L1 error of μ; None if the learner gives none.
-        samples: The steps taken so far, as a float.
+        error_bar: A 95% bound on the L1 error of μ, and of what the game sees of actions; None if the learner gives
+            none. It is of the sum over populations.
+        samples: The steps that a path has taken so far, as a float.
         verdict: Whether to trust these, from the learner's own data.
         state: Hand it back to `learn` to go on.
+        welfare: The mean reward of a step at μ and π, by the rewards that the run has seen.
+        statistics: [D], if the game declares any.
     """
 
     mean_field: Array
@@ -67,6 +71,8 @@ class Run(NamedTuple):
     samples: Array
     verdict: Verdict
     state: RunState
+    welfare: Array
+    statistics: Array | None = None
 
     @property
     def converged(self) -> Array:
@@ -112,12 +118,13 @@ def learn(
         until: Pause after this episode. Changing it does not recompile.
         backend: "native" for the compiled kernel, "scan" for plain JAX, or "auto" for the kernel where it can run.
     """
-    game, learner = checked_game(game), checked_learner(learner)
+    given, learner = checked_game(game), checked_learner(learner)
     make_room()
-    game = counted_for(learner, game)
+    game = counted_for(learner, given.stacked())
     until = learner.episodes if until is None else validation.COUNT("until", until)
     if state is not None:
         _require_resumable(game, learner, state, record, until)
+        state = state._replace(history=history.stacked(state.history)) if given.is_apart else state
     elif key is None:
         raise ValueError("key is missing: give one, such as jax.random.key(0), or a state to go on from.")
     # A card takes one path's steps several times as slowly as a core.
@@ -129,7 +136,20 @@ def learn(
         card = devices.card_of(devices.default_device())
         state = state._replace(backend=choose_backend(backend, game, card))
         state = advance(game, learner, state, until)
-        return conclude(game, learner, state)._replace(state=state)
+        return in_form_of(given, conclude(game, learner, state)._replace(state=state))
+
+
+def in_form_of(game: Game, run: Run) -> Run:
+    """A run of the stacked game, as that of the game that was given."""
+    if not game.is_apart:
+        return run
+    return run._replace(
+        mean_field=game.split_law(run.mean_field),
+        policy=game.split(run.policy),
+        q_values=game.split(run.q_values),
+        verdict=run.verdict._replace(reached=game.split(run.reached)),
+        state=run.state._replace(history=history.apart(run.history, game.sight.count)),
+    )
 
 
 def checked_learner(learner: Learner) -> Learner:
@@ -138,7 +158,16 @@ def checked_learner(learner: Learner) -> Learner:
     return unshared(learner)
 
 
+def require_taken(learner: Learner, game: Game) -> None:
+    if game.populations and not learner.takes_populations:
+        raise ValueError(
+            f"{learner.name} follows one population, and {game.name} has populations = {list(game.populations)}: "
+            "use PlanningSandbox or Sandbox."
+        )
+
+
 def counted_for(learner: Learner, game: Game) -> Game:
+    require_taken(learner, game)
     return game if learner.follows_met_moves else game.counting_all_moves()
 
 
@@ -160,7 +189,7 @@ def checked_path_bytes(game: Game, learner: Learner, record: Record) -> int:
     entries = _TABLES * size * actions * (slots + 1) + _CHUNK_ARRAYS * CHUNK
     entries += _MATRICES * size**2 if size <= MOST_MATRIX_STATES else 0
     entries += _SKETCH_ARRAYS * game.sketch_size(TRIALS)
-    needed = 2 * memory.tree_bytes(state) + word * entries + 4 * learner.working_entries(size, actions, slots)
+    needed = 2 * memory.tree_bytes(state) + word * entries + 4 * learner.working_entries(game.sight, actions, slots)
     memory.require(needed, memory.device_bytes(), "One path with its history", "Record less, or less often.")
     return needed
 
@@ -198,7 +227,7 @@ def start(game: Game, learner: Learner, key: Array, record: Record) -> RunState:
     return RunState(
         key,
         jnp.int32(0),
-        sampler.first_states(key, 1, game.initial_distribution)[0],
+        sampler.first_states(key, 1, game.initial_distribution).reshape(game.sight.leading),
         learner_state,
         window.empty_window(learner.progress(learner_state)),
         history.blank_history(record, learner, sampler.shape),
@@ -282,6 +311,10 @@ def conclude(game: Game, learner: Learner, state: RunState) -> Run:
     verdict = judge(sampler, shape, learner, state.window, finished)
     samples = as_float(state.episodes_done) * learner.episode_length
     kept = jax.tree.map(lambda _: None, state)._replace(history=state.history, episodes_done=state.episodes_done)
-    return Run(
-        normalised(means.mean_field), normalised(means.policy), q_values, means.error_bar, samples, verdict, kept
-    )
+    mean_field, policy, seen = game.sight.balanced(means.mean_field), normalised(means.policy), state.window.sums.tally
+    # A pair that has not been tried counts as the mean of those that have.
+    played = mean_field[:, None] * policy * (seen.visits > 0)
+    earned = played * ratio(seen.reward_sums, seen.visits)
+    welfare = jnp.divide(*(game.sight.mean(1.0, each.sum(-1)) for each in (earned, played)))
+    statistics = game.sight.statistics_of(mean_field, policy)
+    return Run(mean_field, policy, q_values, means.error_bar, samples, verdict, kept, welfare, statistics)

@@ -67,6 +67,8 @@ class Record:
 class History(NamedTuple):
     """N records across episodes, and M within one. What was not asked for is None; what lies ahead is NaN.
 
+    With populations, an axis P comes before that of the states.
+
     Attributes:
         episode: [N], the recorded episodes.
         mean_field: [N, S].
@@ -105,6 +107,50 @@ def blank_history(record: Record, learner: Learner, shape: Shape) -> History:
         step,
         blank(True, step, *pairs),
         blank(True, step, states, states),
+    )
+
+
+def apart(history: History, count: int) -> History:
+    """A stacked game's history, or a batch of them, with an axis for so many populations."""
+
+    def split(table: Any, later: int) -> Any:
+        axis = -1 - later
+        return (
+            None
+            if table is None
+            else table.reshape(*table.shape[:axis], count, table.shape[axis] // count, *table.shape[axis:][1:])
+        )
+
+    chains = split(history.step_transitions, 1)
+    if chains is not None:
+        chains = chains.reshape(*chains.shape[:-1], count, chains.shape[-2]).sum(-2)
+    return history._replace(
+        mean_field=count * split(history.mean_field, 0),
+        policy=split(history.policy, 1),
+        q_values=split(history.q_values, 1),
+        step_q_values=split(history.step_q_values, 1),
+        step_transitions=chains,
+    )
+
+
+def stacked(history: History) -> History:
+    """The reverse of `apart`, for one run."""
+    count, size = history.mean_field.shape[1:]
+
+    def merged(table: Any) -> Any:
+        return None if table is None else table.reshape(len(table), count * size, *table.shape[3:])
+
+    chains = history.step_transitions
+    if chains is not None:
+        chains = (chains[:, :, :, None] * jnp.eye(count)[None, :, None, :, None]).reshape(
+            len(chains), count, size, count * size
+        )
+    return history._replace(
+        mean_field=merged(history.mean_field) / count,
+        policy=merged(history.policy),
+        q_values=merged(history.q_values),
+        step_q_values=merged(history.step_q_values),
+        step_transitions=merged(chains),
     )
 
 

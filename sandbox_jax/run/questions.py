@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core.bellman import optimal_q_values
-from sandbox_jax.core.operators import boltzmann_policy, normalised, row_maxima
+from sandbox_jax.core.bellman import chosen_q_values
+from sandbox_jax.core.operators import boltzmann_policy, row_maxima
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.sampling.sampler import Sampler
@@ -22,32 +22,41 @@ def can_follow(sampler: Sampler, samples: int) -> bool:
     return isinstance(sampler.game, TabularGame) and _PIECES * max(entries, _PIECES) <= samples
 
 
-def response_law(sampler: Sampler, mean_field: Array, reached: Array, inverse_temperature: Array) -> Array:
-    """[S], where the best response to a mean field takes p₁ in the end. `reached` [S] marks the path's states."""
+def response_law(
+    sampler: Sampler, mean_field: Array, played: Array, reached: Array, inverse_temperature: Array, *, regularised: bool
+) -> Array:
+    """[S], where the best response to μ and a policy takes p₁ in the end. `reached` [S] marks the path's states."""
     game = sampler.game
-    kernel, rewards = sampler.sketch(normalised(jnp.where(reached, mean_field, 0)), TRIALS)
-    policy = boltzmann_policy(optimal_q_values(kernel, rewards - rewards.max(), game.discount), inverse_temperature)
+    kernel, rewards = sampler.sketch(
+        game.sight.seen(game.sight.balanced(jnp.where(reached, mean_field, 0)), played), TRIALS
+    )
+    q_values = chosen_q_values(
+        kernel, rewards - rewards.max(), game.discount, inverse_temperature if regularised else None
+    )
+    policy = boltzmann_policy(q_values, inverse_temperature)
     if not isinstance(game, TabularGame):
         # A few trial steps show who can join the path, but not where they would then spend their time.
         policy = jnp.where(reached[:, None], 0, policy)
     return stationary_law(kernel, policy, game.initial_distribution).law
 
 
-def onward(sampler: Sampler, mean_field: Array, values: Array, inverse_temperature: Array) -> Array:
-    """[S], where μ would go on to without noise, from values [S] near its own.
+def onward(sampler: Sampler, law: Array, values: Array, inverse_temperature: Array) -> Array:
+    """[M], where the population's law would go on to without noise, from values [S] near its own.
 
     Just past a fold the equations nearly hold, and μ slows down as it does near a root. Only going on tells the two
     apart. This is the mean of the later half of the way, so that a sharp response's chatter cancels.
     """
 
-    def piece(number: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        mean_field, values, total = loop
-        kernel, rewards = sampler.sketch(mean_field, TRIALS)
-        q_values = rewards + sampler.game.discount * kernel.expect(values)
-        moved = kernel.push(mean_field[:, None] * boltzmann_policy(q_values, inverse_temperature))
-        best = row_maxima(q_values)
-        total += jnp.where(2 * number >= _PIECES, mean_field, 0)
-        return normalised(mean_field + _PIECE * (moved - mean_field)), best - best.max(), total
+    sight = sampler.shape.sight
 
-    start = (mean_field, values - values.max(), jnp.zeros_like(mean_field))
-    return normalised(lax.fori_loop(np.int32(0), np.int32(_PIECES), piece, start)[2])
+    def piece(number: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        law, values, total = loop
+        kernel, rewards = sampler.sketch(sight.of_law(law), TRIALS)
+        q_values = rewards + sampler.game.discount * kernel.expect(values)
+        policy, best = boltzmann_policy(q_values, inverse_temperature), row_maxima(q_values)
+        moved = sight.law(kernel.push(sight.states(law)[:, None] * policy), policy)
+        total += jnp.where(2 * number >= _PIECES, law, 0)
+        return sight.balanced(law + _PIECE * (moved - law)), best - best.max(), total
+
+    start = (law, values - values.max(), jnp.zeros_like(law))
+    return sight.balanced(lax.fori_loop(np.int32(0), np.int32(_PIECES), piece, start)[2])

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sandbox_jax.core.bellman import optimal_q_values
+from sandbox_jax.core.bellman import optimal_q_values, soft_q_values
 from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.core.operators import boltzmann_policy, normalised, regret_share
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.estimation.counts import Shape
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of, lost_share
-from sandbox_jax.learners.base import Learner
+from sandbox_jax.learners.base import Learner, is_regularised
 from sandbox_jax.run import questions
 from sandbox_jax.run.reasons import MOST_ERROR_BAR, REASONS
 from sandbox_jax.run.window import Window
@@ -94,13 +94,19 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
     kernel, rewards = shape.estimated_game(seen)
     # Without their common level, large rewards cannot round the differences in Q.
     usual = rewards[visits.argmax()].max()
-    q_values = optimal_q_values(kernel, rewards - usual, shape.discount)
+    q_values = best = optimal_q_values(kernel, rewards - usual, shape.discount)
+    if regularised := is_regularised(learner):
+        q_values = soft_q_values(kernel, rewards - usual, shape.discount, learner.inverse_temperature, best.max(-1))
     response = boltzmann_policy(q_values, learner.inverse_temperature)
     settled = stationary_law(kernel, response, means.mean_field, lost_share(seen.visits.sum(-1))).law
 
-    movement = window.movement()
-    visit_gap = _distance(means.mean_field, visits)
-    response_gap = _distance(means.mean_field, settled)
+    def apart(first: Array, second: Array) -> Array:
+        """Between two laws, summed over the populations."""
+        return shape.sight.count * _distance(first, second)
+
+    movement = shape.sight.count * window.movement()
+    visit_gap = apart(means.mean_field, visits)
+    response_gap = apart(means.mean_field, settled)
     policy_gap = (visits * _distance(means.policy, response)).sum()
     doubt = doubt_in(q_values, learner.inverse_temperature, seen.visits, shape.allowed)
     unexplored = (shape.allowed & ~window.tried).any()
@@ -111,14 +117,16 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
     law = lax.cond(
         batch_min(reached.all()) & (not follows),
         lambda: means.mean_field,
-        lambda: questions.response_law(sampler, means.mean_field, reached, learner.inverse_temperature),
+        lambda: questions.response_law(
+            sampler, *means[:2], reached, learner.inverse_temperature, regularised=regularised
+        ),
     )
-    unseen = jnp.where(reached, 0, law).sum()
+    unseen = shape.sight.count * jnp.where(reached, 0, law).sum()
     rounding = learner.inverse_temperature * jnp.finfo(usual.dtype).eps * jnp.abs(usual) / (1 - shape.discount)
 
     finite = jnp.isfinite(means.q_values).all() & jnp.isfinite(visit_gap + response_gap + policy_gap)
     # A response gap is the policy's fault if the best response leads away from the visits too.
-    policy_at_fault = _distance(settled, visits) > MOST_GAP / 2
+    policy_at_fault = apart(settled, visits) > MOST_GAP / 2
     faults = {reason: jnp.bool_(False) for reason in REASONS if reason != "not_finite"}
     faults |= {"unfinished": ~finished, "under_explored": (doubt > MOST_DOUBT) | (frontier > MOST_FRONTIER)}
     # Whoever is missing in one place is in excess in another.
@@ -131,13 +139,14 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
         faults |= {
             "still_moving": (movement > MOST_MOVEMENT)
             | ((movement > creeping) & (window.remaining_distance() > _MOST_REMAINING))
-            | (_distance(means.mean_field, window.recent_mean_field()) > MOST_GAP),
+            | (apart(means.mean_field, window.recent_mean_field()) > MOST_GAP),
             "far_from_visits": (visit_gap > MOST_GAP) | ((response_gap > MOST_GAP) & ~policy_at_fault),
             "off_best_response": (policy_gap > MOST_POLICY_GAP) | ((response_gap > MOST_GAP) & policy_at_fault),
         }
         if follows:
-            later = questions.onward(sampler, means.mean_field, q_values.max(-1), learner.inverse_temperature)
-            left = jnp.maximum(_distance(means.mean_field, later), _distance(means.mean_field, law))
+            now = shape.sight.law(means.mean_field, means.policy)
+            later = questions.onward(sampler, now, q_values.max(-1), learner.inverse_temperature)
+            left = jnp.maximum(apart(now, later), apart(means.mean_field, law))
             faults["still_moving"] |= ~(left <= _MOST_LEFT) & ~jnp.stack(list(faults.values())).any()
     else:
         faults["imprecise"] = ~(means.error_bar <= jnp.where(tolerance > 0, tolerance, MOST_ERROR_BAR))
@@ -154,7 +163,7 @@ def judge(sampler: Sampler, shape: Shape, learner: Learner, window: Window, fini
         doubt=doubt,
         frontier=frontier,
         unseen=unseen,
-        regret_share=regret_share(means.policy, q_values, means.mean_field),
+        regret_share=regret_share(means.policy, best, means.mean_field),
         reached=reached,
     )
 

@@ -20,7 +20,7 @@ class Environment(Shape):
 
     def value_range(self) -> tuple[Array, Array]:
         """What the lowest and the highest reward, at the uniform mean field, are worth if earned for ever."""
-        rewards = lax.stop_gradient(self._sampler.game.sketch(self.uniform_mean_field(), 1)[1])
+        rewards = lax.stop_gradient(self._sampler.game.sketch(self.sight.of_law(self.uniform_law()), 1)[1])
         lowest = jnp.where(self.allowed, rewards, jnp.inf).min()
         return lowest / (1 - self.discount), rewards.max() / (1 - self.discount)
 

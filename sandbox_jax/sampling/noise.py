@@ -58,6 +58,11 @@ def draws(key: Array, episode: ArrayLike, steps: ArrayLike) -> tuple[Array, Arra
     return action.astype(jnp.int32), move.astype(jnp.int32)
 
 
+def population_keys(key: Array, count: int) -> Array:
+    """[P, 2], the keys of the populations' paths: the two words at the counter (2³¹, p), which no step has."""
+    return jnp.stack(threefry(key, np.uint32(2**31), jnp.arange(count)), axis=-1)
+
+
 def simulator_keys(key: Array, episode: Array, steps: Array) -> Array:
     """A JAX key for each step of a simulator: the two words at the counter (k + 2³¹, t)."""
     words = threefry(key, episode.astype(jnp.uint32) + np.uint32(2**31), steps)

@@ -14,7 +14,7 @@ CHUNK = 527
 
 
 class Path(NamedTuple):
-    """Where the agent is. `step` counts the steps taken in this episode.
+    """Where the agent is, or one for each population [P]. `step` counts the steps taken in this episode.
 
     A simulator that keeps only the moves that its path has met has those in `met` [S, A, B]: see `estimation.slots`.
     """
@@ -31,7 +31,8 @@ class Block(NamedTuple):
 
     Attributes:
         policy: [S, A], what the agent acts on.
-        mean_field: [S], what the game is shown.
+        mean_field: [S], where the population is. A game that sees actions is shown it playing `policy`, unless this
+            is the joint law [S, A].
         steps: How many to take, at least 1.
         q_values: [S, A], a table to go on with by Q-learning at each step, if any.
         q_step: Its step size β, as an optax schedule of the episode's step t.

@@ -57,9 +57,12 @@ class Sampler(abc.ABC):
             self._arrivals = jnp.concatenate([successors.ravel(), states]).astype(index)
 
     def first_states(self, key: Array, agents: int, distribution: Array) -> Array:
-        """[N], drawn independently from a distribution [S]."""
-        draws = noise.draws(key, jnp.arange(agents), 0)[0]
-        return inversion.pick(inversion.thresholds(as_float(distribution)), jnp.zeros(agents, jnp.int32), draws)
+        """[P · N], so many of each population in turn, drawn independently from a distribution [S]."""
+        sight = self.shape.sight
+        rows = jnp.arange(sight.count, dtype=jnp.int32).repeat(agents)
+        laws = sight.by_population(as_float(distribution)) * sight.count
+        draws = noise.draws(key, jnp.arange(len(rows)), 0)[0]
+        return rows * sight.num_states + inversion.pick(inversion.thresholds(laws), rows, draws)
 
     def actions(self, key: Array, time: Array, thresholds: Array, rows: Array) -> Array:
         """[N], each drawn from its row of a policy's thresholds [..., A]."""
@@ -90,6 +93,28 @@ class Sampler(abc.ABC):
     @abc.abstractmethod
     def luck(self, values: Array, state: Array, action: Array, next_state: Array, mean_field: Array) -> Array:
         """v(s') − E v(s') for one move and values [S], whose mean is 0; just 0 where the mean is not known."""
+
+    def _shown(self, block: Block) -> Array:
+        """The mean field that the game sees in a block."""
+        sight, law = self.shape.sight, block.mean_field
+        if law.ndim == 1:
+            return sight.seen(law, block.policy)
+        return sight.of_law(law.ravel() if sight.sees_actions else law.sum(-1))
+
+    def _each_agent(
+        self, walk: Callable[[Path, Evidence], tuple[Path, Evidence]], path: Path, evidence: Evidence
+    ) -> tuple[Path, Evidence]:
+        """One walk for each population's agent. They share no state, so the order does not matter."""
+        if not self.shape.sight.populations:
+            return walk(path, evidence)
+
+        def one(loop: tuple[Path, Evidence], agent: tuple[Array, Array]) -> tuple[tuple[Path, Evidence], Array]:
+            after, seen = walk(path._replace(key=agent[0], state=agent[1], met=loop[0].met), loop[1])
+            return (path._replace(step=after.step, met=after.met), seen), after.state
+
+        agents = noise.population_keys(path.key, len(path.state)), path.state
+        (after, evidence), states = lax.scan(one, (path, evidence), agents)
+        return after._replace(state=states), evidence
 
     def _arrival(self, move: Array) -> Array:
         state = move % self.shape.num_states if self.shape.successors is None else self._arrivals[move]

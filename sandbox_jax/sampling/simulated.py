@@ -25,8 +25,10 @@ class SimulatedSampler(Sampler):
     def walk(
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
-        block = block._replace(policy=inversion.thresholds(block.policy))
-        path, evidence = self._count(path, stop, block, evidence, observe, chunk)
+        block = block._replace(policy=inversion.thresholds(block.policy), mean_field=self._shown(block))
+        path, evidence = self._each_agent(
+            lambda path, seen: self._count(path, stop, block, seen, observe, chunk), path, evidence
+        )
         tally = evidence.tally._replace(visits=self._visits(evidence.tally, observe, chunk))
         return path, evidence._replace(tally=tally)
 

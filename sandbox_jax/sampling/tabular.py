@@ -25,14 +25,16 @@ class TabularSampler(Sampler):
     def __init__(self, game: TabularGame) -> None:
         super().__init__(game)
         # The kernel is the largest table by far, so it is built only once wherever that is right.
-        self._fixed = None if game.kernel_depends_on_mean_field() else self._rows(game.initial_distribution)
+        self._fixed = None if game.kernel_depends_on_mean_field() else self._rows(game.some_mean_field())
 
     def walk(
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
-        tables, before = self._tables(block.mean_field), evidence.tally
+        tables, before = self._tables(self._shown(block)), evidence.tally
         block = block._replace(policy=inversion.thresholds(block.policy))
-        path, evidence = self._count(tables, path, stop, block, evidence, observe, chunk)
+        path, evidence = self._each_agent(
+            lambda path, seen: self._count(tables, path, stop, block, seen, observe, chunk), path, evidence
+        )
         visits = self._visits(evidence.tally, observe, chunk)
         earned = jnp.where(visits > before.visits, as_float(visits - before.visits) * tables.rewards, 0)
         return path, evidence._replace(tally=Tally(evidence.tally.moves, visits, before.reward_sums + earned))

@@ -11,6 +11,8 @@ import xarray as xr
 
 # The axes of a sweep that was given several learners, and of one that was given a list of settings.
 LEARNER, SETTING = "learner", "setting"
+# The dimensions of a game of several populations, and of one that declares statistics.
+POPULATION, STATISTIC = "population", "statistic"
 # The report's ranking has these beside a column for each key of the grid.
 RANKING_COLUMNS = ("median", "median_low", "median_high")
 

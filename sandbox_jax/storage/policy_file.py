@@ -14,11 +14,11 @@ from sandbox_jax.storage.files import PathLike, write_whole
 
 FORMAT_VERSION = 1
 _PAIR = ("state", "action")
-_KEYS = ("format_version", "game", "states", "actions", "policy", "q_values")
+_KEYS = ("format_version", "game", "populations", "states", "actions", "policy", "q_values")
 
 
 class SavedPolicy(NamedTuple):
-    """π, and Q if it was saved: [S, A] each, or [N, S, A]."""
+    """π, and Q if it was saved: [S, A] each, or [N, S, A]; after an axis P if there are populations."""
 
     policy: np.ndarray
     q_values: np.ndarray | None
@@ -51,7 +51,7 @@ def load_policy(path: PathLike, game: Game) -> SavedPolicy:
                 f"It has format {document['format_version']!r}, not {FORMAT_VERSION}: upgrade sandbox_jax."
             )
         messages.all_known(document, _KEYS, "key")
-        for key, labels in _labels(game).items():
+        for key, labels in ({"populations": []} | _labels(game)).items():
             if document.get(key, labels) != labels:
                 raise ValueError(
                     f"Its {key} are {validation.shown(document[key])}, and {game.name}'s {validation.shown(labels)}."
@@ -69,7 +69,7 @@ def load_policy(path: PathLike, game: Game) -> SavedPolicy:
 def _checked(game: Game, policy: Any, q_values: Any) -> SavedPolicy:
     policy, q_values = game.matched("policy", policy, *_PAIR), game.matched("q_values", q_values, *_PAIR)
     policy = validation.array("policy", policy).astype(float)
-    checked_policy(game, policy, len(policy) if policy.ndim else None)
+    checked_policy(game, policy, policy.shape[-3] if policy.ndim > 2 else None)
     if q_values is not None:
         q_values = validation.shaped("q_values", validation.q_table("q_values", q_values), policy.shape, "as policy")
     return SavedPolicy(policy, q_values)
@@ -80,4 +80,5 @@ def _labels(game: Game) -> dict[str, Any]:
         coordinates = {axis: list(values) for axis, values in labels.coordinates}
         return list(labels.names) if labels.names else coordinates or labels.size
 
-    return {"states": plain(game.states), "actions": plain(game.actions)}
+    labels = {"states": plain(game.states), "actions": plain(game.actions)}
+    return ({"populations": list(game.populations)} if game.populations else {}) | labels

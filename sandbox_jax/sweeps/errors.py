@@ -16,11 +16,11 @@ from sandbox_jax.core import devices, memory
 from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.limits import core_count
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, in_working_precision
+from sandbox_jax.exact.equations import Concept
 from sandbox_jax.exact.floor import floor_of_one_sample
 from sandbox_jax.exact.linear import is_small
 from sandbox_jax.exact.solver import ROUNDING
 from sandbox_jax.exact.solving import solve_with_tables
-from sandbox_jax.games.base import Game
 from sandbox_jax.games.tabular import TabularGame
 from sandbox_jax.run.driver import Run
 from sandbox_jax.sampling.backends import say_once
@@ -51,6 +51,7 @@ class Problems(NamedTuple):
     shared: list[Any]
     inverse_temperatures: np.ndarray
     samples: int | None
+    regularised: bool
 
     def game(self, lane: int) -> Any:
         return joined(self.structure, jax.tree.map(lambda column: column[lane], self.swept), self.shared)
@@ -82,8 +83,7 @@ class Equilibria:
         keys, found = self._known(problems, count)
         places = {key: place for place, key in enumerate(found)}
         chosen = np.pad([places[key] for key in keys], (0, len(problems.inverse_temperatures) - count), "edge")
-        fields = zip(*(each.equilibrium for each in found.values()), strict=True)
-        return exact.Equilibrium(*(np.array(field)[chosen] for field in fields))
+        return jax.tree.map(lambda *field: np.array(field)[chosen], *(each.equilibrium for each in found.values()))
 
     def exploitabilities(self, problems: Problems, count: int, policies: np.ndarray, mean_fields: np.ndarray) -> Any:
         """Those of a simulator's first runs [count], on the tables that were estimated for their settings."""
@@ -117,17 +117,23 @@ class Equilibria:
         return keys, found
 
     def nearest(
-        self, problems: Problems, count: int, mean_fields: np.ndarray, converged: np.ndarray
+        self, problems: Problems, count: int, mean_fields: np.ndarray, policies: np.ndarray, converged: np.ndarray
     ) -> exact.Equilibrium:
-        """Of the equilibria found, the nearest to each run's mean field [L, S]."""
-        nearest = self.first(problems, count)
-        distances = np.where(nearest.converged, np.abs(mean_fields - nearest.mean_field).sum(-1), np.inf)
+        """Of the equilibria found, the nearest to each run's μ [L, S]; and to its π, if the game sees actions."""
+        nearest, sight = self.first(problems, count), problems.game(0).sight
+
+        def law(mean_field: np.ndarray, policy: np.ndarray) -> np.ndarray:
+            return mean_field[..., None] * policy if sight.sees_actions else mean_field
+
+        laws = law(mean_fields, policies)
+        distances = sight.count * np.abs(laws - law(*nearest[:2])).reshape(len(laws), -1).sum(-1)
+        distances = np.where(nearest.converged, distances, np.inf)
         strays = np.flatnonzero((converged & (distances > _ELSEWHERE + nearest.uncertainty))[:count]).tolist()
         are_many = len(strays) >= _AT_ONCE and mean_fields.shape[1] <= MOST_MATRIX_STATES and not problems.samples
-        for lane, (other, *_) in zip(strays, _all_solved(problems, strays, mean_fields, are_many), strict=True):
-            if other.converged and np.abs(mean_fields[lane] - other.mean_field).sum() < distances[lane]:
-                for field, value in zip(nearest, other, strict=True):
-                    np.asarray(field)[lane] = value
+        for lane, (other, *_) in zip(strays, _all_solved(problems, strays, laws, are_many), strict=True):
+            if other.converged and sight.count * np.abs(laws[lane] - law(*other[:2])).sum() < distances[lane]:
+                for field, value in zip(*map(jax.tree.leaves, (nearest, other)), strict=True):
+                    field[lane] = value
         return nearest
 
 
@@ -138,7 +144,7 @@ def errors_of(runs: Run, nearest: exact.Equilibrium, *, on_card: bool) -> dict[s
 
 
 def _all_solved(problems: Problems, lanes: list[int], starts: Any, at_once: bool) -> list[_Solved]:
-    """Some lanes' equilibria, from p₁ or from their `starts` [L, S]."""
+    """Some lanes' equilibria, from p₁ or from their `starts`, which are laws."""
     float64 = jax.enable_x64.value
 
     def solved(lanes: list[int]) -> list[_Solved]:
@@ -162,7 +168,9 @@ def _with_floor(problems: Problems, lane: int, solved: _Solved) -> _Solved:
     if not (solved.equilibrium.converged and is_small(game)):
         return solved
     with jax.default_device(devices.host_device()):
-        floor = floor_of_one_sample(game, problems.inverse_temperatures[lane], solved.equilibrium)
+        floor = floor_of_one_sample(
+            game, Concept.of(problems.inverse_temperatures[lane], problems.regularised), solved.equilibrium
+        )
     return solved._replace(floor=np.float64(floor))
 
 
@@ -170,15 +178,19 @@ def _by_compiled(problems: Problems, lanes: list[int], starts: Any) -> list[exac
     rows = np.resize(lanes, _AT_ONCE)
     own = jax.tree.map(lambda column: column[rows], (problems.swept, problems.inverse_temperatures, starts))
     arguments = in_working_precision((problems.shared, own, np.arange(_AT_ONCE) < len(lanes)))
-    found = jax.device_get(_solve_in_turn(problems.structure, *arguments))
-    return list(map(exact.Equilibrium._make, zip(*found, strict=True)))[: len(lanes)]
+    found = jax.device_get(_solve_in_turn(problems.structure, problems.regularised, *arguments))
+    leaves, structure = jax.tree.flatten(found)
+    return list(map(structure.unflatten, zip(*leaves, strict=True)))[: len(lanes)]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _solve_in_turn(structure: Any, shared: list[Any], own: tuple[Any, ...], is_wanted: Array) -> exact.Equilibrium:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _solve_in_turn(
+    structure: Any, regularised: bool, shared: list[Any], own: tuple[Any, ...], is_wanted: Array
+) -> exact.Equilibrium:
     @jax.jit
     def one(swept: list[Any], inverse_temperature: Array, start: Array | None) -> exact.Equilibrium:
-        return exact.solve(joined(structure, swept, shared), inverse_temperature, initial_mean_field=start)
+        game = joined(structure, swept, shared)
+        return exact.solve(game, inverse_temperature, regularised=regularised, initial_mean_field=start)
 
     def none(*arguments: Any) -> exact.Equilibrium:
         return jax.tree.map(jnp.zeros_like, one.eval_shape(*arguments))
@@ -188,18 +200,24 @@ def _solve_in_turn(structure: Any, shared: list[Any], own: tuple[Any, ...], is_w
 
 def _solved(problems: Problems, lane: int, start: Any, found: exact.Equilibrium | None) -> _Solved:
     if problems.samples:
-        return _estimated(problems.game(lane), float(problems.inverse_temperatures[lane]), start, problems.samples)
+        return _estimated(problems, lane, start)
     return _Solved(_from_tables(problems, lane, start, found))
 
 
-def _estimated(game: Game, inverse_temperature: float, start: Any, samples: int) -> _Solved:
+def _estimated(problems: Problems, lane: int, start: Any) -> _Solved:
+    game, sharpness = problems.game(lane), float(problems.inverse_temperatures[lane])
     try:
-        return _Solved(*jax.tree.map(np.asarray, solve_with_tables(game, inverse_temperature, start, samples=samples)))
+        found = solve_with_tables(game, sharpness, start, samples=problems.samples, regularised=problems.regularised)
+        return _Solved(*jax.tree.map(np.asarray, found))
     except ValueError as error:
         # A path may fit in memory where the tables do not. Its run is worth having without errors.
         say_once(f"The runs of {game.name} have no errors, as its tables cannot be estimated: {error}")
     unknown: Any = dict.fromkeys(exact.Equilibrium._fields, np.float64(np.nan)) | {"converged": np.False_}
     tables = np.full(game.allowed.shape, np.nan)
+    unknown |= {
+        "welfare": np.full(game.sight.leading, np.nan),
+        "statistics": game.sight.statistics_of(tables[:, 0], tables),
+    }
     return _Solved(exact.Equilibrium(**unknown | {"mean_field": tables[:, 0], "policy": tables, "q_values": tables}))
 
 
@@ -208,7 +226,8 @@ def _from_tables(problems: Problems, lane: int, start: Any, found: exact.Equilib
 
     def solve() -> exact.Equilibrium:
         inverse_temperature = float(problems.inverse_temperatures[lane])
-        return jax.device_get(exact.solve(problems.game(lane), inverse_temperature, initial_mean_field=start))
+        options = {"regularised": problems.regularised, "initial_mean_field": start}
+        return jax.device_get(exact.solve(problems.game(lane), inverse_temperature, **options))
 
     found = solve() if found is None else found
     may_gain = found.drift > _ROUGH if found.converged else found.cause == ROUNDING or is_small(problems.game(lane))
@@ -229,12 +248,16 @@ def _exploitability(tables: TabularGame | None, policy: Array, mean_field: Array
 @Jitted
 @jax.vmap
 def _errors(mean_field: Array, policy: Array, history: Array, nearest: exact.Equilibrium) -> dict[str, Array]:
+    # Errors of μ add up over the populations.
+    count = nearest.welfare.size
     errors = {
+        "exact_welfare": nearest.welfare,
+        **({} if nearest.statistics is None else {"exact_statistics": nearest.statistics}),
         "exact_mean_field": nearest.mean_field,
         "exact_policy": nearest.policy,
-        "mean_field_error": exact.mean_field_error(mean_field, nearest.mean_field),
+        "mean_field_error": count * exact.mean_field_error(mean_field, nearest.mean_field),
         "policy_error": exact.policy_error(policy, nearest.policy),
         "weighted_policy_error": exact.weighted_policy_error(policy, nearest.policy, nearest.mean_field),
-        "history_mean_field_error": exact.mean_field_error(history, nearest.mean_field[None, :]),
+        "history_mean_field_error": count * exact.mean_field_error(history, nearest.mean_field[None, :]),
     }
     return {name: jnp.where(nearest.converged, value, jnp.nan) for name, value in errors.items()}

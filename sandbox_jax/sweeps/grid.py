@@ -19,6 +19,7 @@ from sandbox_jax.games.base import Game, checked_game
 from sandbox_jax.games.recipe import rebuildable
 from sandbox_jax.games.variants import variants
 from sandbox_jax.learners import LEARNERS, Learner
+from sandbox_jax.learners.base import is_regularised
 from sandbox_jax.run import driver
 from sandbox_jax.storage.outline import LEARNER, SETTING, Axes, as_text, combinations
 
@@ -45,6 +46,7 @@ class Grid:
 
     Attributes:
         swept: For "game" and for "learner", the names that keys stand for.
+        game_keys: The keys that change the game.
         builds: The game for each choice of the keys that need it built again, by that choice as text.
     """
 
@@ -54,6 +56,7 @@ class Grid:
     game: Game
     learners: dict[str, Learner]
     swept: dict[str, set[str]]
+    game_keys: list[str]
     builds: dict[str, Game]
 
     @property
@@ -81,7 +84,7 @@ def layout_of(tree: Any) -> tuple[Any, ...]:
 def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Grid:
     """A key changes the game, or else each learner that has a setting of that name."""
     given, seed_list = _given_axes(grid), _seed_list(seeds)
-    game = checked_game(_first_built(game, given) if callable(game) else game)
+    game = checked_game(_first_built(game, given) if callable(game) else game).stacked()
     learners = {label: driver.checked_learner(each) for label, each in labelled(learner).items()}
     runs = math.prod(map(len, given.values())) * len(seed_list) * len(learners)
     if runs > MOST_RUNS:
@@ -104,7 +107,9 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
 
     def build(_: Game, choices: list[dict[str, Any]]) -> list[Game]:
         for each in choices:
-            builds[as_text(each)] = _sharing_tables(game.rebuilt(**each), game) if each else game
+            builds[as_text(each)] = _sharing_tables(game.rebuilt(**each).stacked(), game) if each else game
+        for built in builds.values():
+            _require_same_sight(built, game)
         return list(builds.values())
 
     def changed(originals: list[Any], part: str, names: Callable[[Any], Any], make: Callable[..., Any]) -> list[Any]:
@@ -117,7 +122,9 @@ def make_grid(game: Games, learner: Learners, seeds: Any, grid: GridLike) -> Gri
     chosen = changed(chosen, LEARNER, lambda each: each.settings, _learner_variants)
     settings = list(map(Setting, places, values, map(driver.counted_for, chosen, games), chosen))
     swept = {part: {name for owner, name in owners.values() if owner == part} for part in parts}
-    return Grid(axes, seed_list, settings, game, learners, swept, builds)
+    return Grid(
+        axes, seed_list, settings, game, learners, swept, [key for key in keys if owners[key][0] == "game"], builds
+    )
 
 
 def _changed(
@@ -145,8 +152,8 @@ def _changed(
 
 
 def _learner_variants(learner: Learner, changes: list[dict[str, Any]]) -> list[Learner]:
-    """Each value has passed its own rule. Only a user's learner may check or derive more when it is made."""
-    if type(learner) in LEARNERS.values():
+    """Each value has passed its own rule. Only a user's learner, or a regularised one, may check or derive more."""
+    if type(learner) in LEARNERS.values() and not (is_regularised(learner) or "regularised" in changes[0]):
         return [with_fields(learner, **each) for each in changes]
     return [learner.replace(**each) if each else learner for each in changes]
 
@@ -162,6 +169,16 @@ def _first_built(build: Callable[..., Game], given: Axes) -> Game:
     for name in set(needed) - set(first):
         raise ValueError(f"The game's function needs {name}: give it a default, or values in the grid.")
     return rebuildable(build)(**{name: first[name] for name in needed})
+
+
+def _require_same_sight(new: Game, old: Game) -> None:
+    """A sweep's results have one list of populations, and one of statistics."""
+
+    def named(game: Game) -> tuple[Any, ...]:
+        return game.populations, game.sight.statistics, None if game.sight.table is None else game.sight.shape
+
+    if named(new) != named(old):
+        raise ValueError("The grid's games differ in their populations or statistics: make a sweep of each kind.")
 
 
 def _sharing_tables(new: Game, old: Game) -> Game:

@@ -16,8 +16,10 @@ from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games import fingerprint
 from sandbox_jax.games.base import Game
+from sandbox_jax.games.sight import PAIRS
 from sandbox_jax.games.simulated import SimulatedGame
 from sandbox_jax.learners import LEARNERS, Learner
+from sandbox_jax.learners.base import is_regularised
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import sampler_of
@@ -60,13 +62,17 @@ def identity_of(grid: Grid, record: Record, with_errors: bool, *, with_slots: bo
     for choice, game in grid.builds.items():
         where = _where(choice)
         tables = {"allowed": game.allowed, "initial_distribution": game.initial_distribution}
+        if not (sight := game.sight).is_plain:
+            tables |= {"sees": PAIRS if sight.table is None else sight.table} if sight.sees_actions else {}
+            tables |= {"populations": ", ".join(sight.populations), "statistics": ", ".join(sight.statistics)}
         values |= {f"game.{name}{where}": plain(value) for name, value in (game.settings | tables).items()}
         values |= {f"{_SLOTS}{where}": game.met_slots} if with_slots and isinstance(game, SimulatedGame) else {}
         programs |= {f"the game's {name}{where}": each for name, each in fingerprint.programs(game).items()}
         answers |= {f"the game's {name}{where}": each for name, each in fingerprint.answers(game).items()}
     for label, learner in grid.learners.items():
         title = f"learner {label!r}" if LEARNER in grid.axes else LEARNER
-        values[title] = learner.name
+        # It learns another equilibrium, which a folder that does not name the setting must notice too.
+        values[title] = learner.name + ", regularised" * is_regularised(learner)
         values |= {f"{title}.{name}": value for name, value in unswept(grid, LEARNER, learner.settings).items()}
         for name, schedule in learner.settings.items():
             programs |= {f"{title}.{name}": schedule.digest(jnp.int32(0))} if isinstance(schedule, Snapshot) else {}
@@ -138,6 +144,7 @@ def _where(choice: str) -> str:
 def _one_episode(game: Game, learner: Learner, path: Path) -> Any:
     """Each of a learner's methods, called once."""
     environment = Environment(sampler_of(game := driver.counted_for(learner, game)))
+    path = path._replace(state=jnp.broadcast_to(path.state, game.sight.leading))
     path = path._replace(met=environment.successors if game.met_slots else None)
     state, path = learner.advance(environment, learner.init(environment), path, jnp.int32(learner.episode_length))
     return learner.progress(state), learner.finished(state), path

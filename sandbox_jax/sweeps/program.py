@@ -17,6 +17,7 @@ from sandbox_jax.core.compiling import Jitted
 from sandbox_jax.core.devices import Card
 from sandbox_jax.core.operators import in_working_precision
 from sandbox_jax.games.tabular import TabularGame
+from sandbox_jax.learners.base import is_regularised
 from sandbox_jax.run import driver
 from sandbox_jax.run.history import Record
 from sandbox_jax.sampling.backends import SCAN, Backend, choose_backend
@@ -213,7 +214,9 @@ class Program:
         of_game = structure.children()[0]
         own = slice(of_game.num_leaves)
         temperatures = np.broadcast_to(inverse_temperature, len(batch.seeds))
-        return Problems(of_game, batch.swept[own], shared[own], temperatures, self.samples)
+        return Problems(
+            of_game, batch.swept[own], shared[own], temperatures, self.samples, is_regularised(self.learner)
+        )
 
     def _concluded(self, numbers: tuple[Any, ...], states: Any, site: Site) -> Any:
         states = states if self.samples else states._replace(backend=SCAN)
@@ -223,15 +226,16 @@ class Program:
         runs, exploitability = self._concluded(numbers, batch.states, site)
         errors = {}
         if self.with_errors:
-            found = jax.device_get((runs.mean_field, runs.converged))
+            found = jax.device_get((runs.mean_field, runs.policy, runs.converged))
             own = self._problems(batch), len(batch.runs)
             nearest = self._equilibria.nearest(*own, *found)
             errors = errors_of(runs, nearest, on_card=bool(site.card)) | {"exploitability": exploitability}
             if self.samples:
-                errors["exploitability"] = self._equilibria.exploitabilities(*own, np.asarray(runs.policy), found[0])
+                errors["exploitability"] = self._equilibria.exploitabilities(*own, found[1], found[0])
                 errors["exact_uncertainty"] = np.where(nearest.converged, nearest.uncertainty, np.nan)
         runs, errors = jax.device_get((runs, errors))
         arrays = variables.of_runs(runs, self.learner.episode_length, batch.clock[1:]) | errors
+        arrays = variables.apart(self.game, arrays, runs.history)
         arrays = {name: array[: len(batch.runs)] for name, array in arrays.items()}
         if self.with_errors:
             arrays["statistical_floor"] = self._equilibria.floors(*own) / np.sqrt(arrays["samples"])

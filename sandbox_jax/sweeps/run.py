@@ -130,6 +130,7 @@ class CheckedSweep:
         return outline.assign_attrs(
             format_version=FORMAT_VERSION,
             game=grid.game.name,
+            game_keys=json.dumps(grid.game_keys),
             game_settings=json.dumps(identity.unswept(grid, "game", grid.game.settings)),
             learner=", ".join(learner.name for learner in grid.learners.values()),
             learner_settings=json.dumps(settings if LEARNER in grid.axes else next(iter(settings.values()))),

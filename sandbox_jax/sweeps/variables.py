@@ -7,18 +7,20 @@ import numpy as np
 import xarray as xr
 
 from sandbox_jax.core.operators import as_float
+from sandbox_jax.games.base import Game
 from sandbox_jax.games.labels import Labels
+from sandbox_jax.games.populations import own_states
 from sandbox_jax.games.tabular import TabularGame
-from sandbox_jax.run import driver
+from sandbox_jax.run import driver, history
 from sandbox_jax.run.history import Record
 from sandbox_jax.run.reasons import REASONS
-from sandbox_jax.storage.outline import LEARNER, RANKING_COLUMNS, SETTING
+from sandbox_jax.storage.outline import LEARNER, POPULATION, RANKING_COLUMNS, SETTING, STATISTIC
 from sandbox_jax.storage.rows import VERSIONS
 from sandbox_jax.sweeps.grid import Grid
 
 _PAIR = ("state", "action")
 # The dimensions of each variable, after the axes and "seed".
-_OUTPUTS = {"mean_field": ("state",), "policy": _PAIR, "q_values": _PAIR}
+_OUTPUTS = {"mean_field": ("state",), "policy": _PAIR, "q_values": _PAIR, "welfare": (), "statistics": (STATISTIC,)}
 _FLAGS = {"converged": (), "reached": ("state",)} | {reason: () for reason in REASONS if reason != "unfinished"}
 _MEASURES: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("movement", "visit_gap", "response_gap", "policy_gap", "doubt", "frontier", "unseen", "regret_share"), ()
@@ -36,6 +38,8 @@ _HISTORY = {
 _ERRORS = {
     "exact_mean_field": ("state",),
     "exact_policy": _PAIR,
+    "exact_welfare": (),
+    "exact_statistics": (STATISTIC,),
     "exact_residual": (),
     "exact_uncertainty": (),
     "statistical_floor": (),
@@ -58,6 +62,32 @@ def of_runs(runs: driver.Run, episode_length: int, seconds: np.ndarray) -> dict[
     return {name: value for name, value in values.items() if value is not None}
 
 
+def apart(game: Game, arrays: dict[str, Any], recorded: history.History) -> dict[str, Any]:
+    """The variables of a batch of a stacked game's runs, with an axis for its populations if it has any."""
+    if not game.populations:
+        return arrays
+    game, recorded = game.apart(), history.apart(recorded, game.sight.count)
+    tables = {
+        name: game.split(arrays[name], 1)
+        for name in ("policy", "q_values", "reached", "exact_policy")
+        if name in arrays
+    }
+    tables |= {name: game.split_law(arrays[name], 1) for name in ("mean_field", "exact_mean_field") if name in arrays}
+    return (
+        arrays
+        | tables
+        | {f"history_{name}": getattr(recorded, name) for name in _HISTORY if f"history_{name}" in arrays}
+    )
+
+
+def dims_in(game: Game, name: str, dims: tuple[str, ...]) -> tuple[str, ...]:
+    """A variable's dimensions, with the game's populations before all that is of one."""
+    if not game.populations or not ({"state", STATISTIC}.intersection(dims) or name.endswith("welfare")):
+        return dims
+    clocks = tuple(dim for dim in dims if dim in ("episode", "step"))
+    return *clocks, POPULATION, *dims[len(clocks) :]
+
+
 def outline(grid: Grid, record: Record, with_errors: bool) -> xr.Dataset:
     """Results without their variables: the coordinates, and attributes that say what each axis and variable is."""
     blanks = [driver.blank_state(group[0].game, group[0].learner, record) for group in grid.alike]
@@ -68,8 +98,8 @@ def outline(grid: Grid, record: Record, with_errors: bool) -> xr.Dataset:
     left_out |= {"exact_uncertainty"} if isinstance(grid.game, TabularGame) else set()
     kinds = dict.fromkeys((*_FLAGS, "finished"), "bool") | {"samples": "float64"}
     described = {
-        name: {"dims": dims, "dtype": kinds.get(name, as_float(0).dtype.name)}
-        for name, dims in _all_variables().items()
+        name: {"dims": dims_in(grid.game, name, dims), "dtype": kinds.get(name, as_float(0).dtype.name)}
+        for name, dims in _all_variables(grid.game).items()
         if name not in left_out
     }
     coordinates = label_coordinates(grid) | {"seed": _compact(grid.seeds)}
@@ -85,7 +115,20 @@ def outline(grid: Grid, record: Record, with_errors: bool) -> xr.Dataset:
 def label_coordinates(grid: Grid) -> dict[str, Any]:
     """The coordinates of the axes, and of the games' states and actions."""
     coordinates = _member_coordinates(grid, "state") | _member_coordinates(grid, "action")
-    taken = {*coordinates, *_all_variables(), "seed", "episode", "step", "next_state", "residual", "drift", SETTING}
+    sight = grid.game.sight
+    coordinates |= {POPULATION: _compact(sight.populations)} if sight.populations else {}
+    coordinates |= {} if sight.table is None else {STATISTIC: _compact(sight.statistics or range(sight.shape[-1]))}
+    taken = {
+        *coordinates,
+        *_all_variables(grid.game),
+        "seed",
+        "episode",
+        "step",
+        "next_state",
+        "residual",
+        "drift",
+        SETTING,
+    }
     taken |= {*RANKING_COLUMNS, "cause"}
     along_axes: dict[str, Any] = {}
     for axis, steps in grid.axes.items():
@@ -103,7 +146,7 @@ def label_coordinates(grid: Grid) -> dict[str, Any]:
 
 def _member_coordinates(grid: Grid, dim: str) -> dict[str, Any]:
     """Where games differ in states or actions, the dimension has room for the most, and each has its own labels."""
-    distinct: list[Labels] = list(dict.fromkeys(getattr(game, f"{dim}s") for game in grid.builds.values()))
+    distinct: list[Labels] = list(dict.fromkeys(own_states(getattr(game, f"{dim}s")) for game in grid.builds.values()))
     if len(distinct) == 1:
         (labels,) = distinct
         own = {f"{dim}_{axis}": (dim, np.array(values)) for axis, values in labels.coordinates}
@@ -111,7 +154,7 @@ def _member_coordinates(grid: Grid, dim: str) -> dict[str, Any]:
     most, counts = max(labels.size for labels in distinct), np.zeros(grid.shape[:-1], np.int32)
     columns: dict[str, np.ndarray] = {}
     for setting in grid.settings:
-        labels = getattr(setting.game, f"{dim}s")
+        labels = own_states(getattr(setting.game, f"{dim}s"))
         counts[setting.place] = labels.size
         for axis, values in labels.coordinates:
             if axis not in columns:
@@ -121,9 +164,10 @@ def _member_coordinates(grid: Grid, dim: str) -> dict[str, Any]:
     return {dim: _compact(range(most)), f"{dim}_count": (tuple(grid.axes), counts)} | padded
 
 
-def _all_variables() -> dict[str, tuple[str, ...]]:
-    history = {f"history_{name}": dims for name, dims in _HISTORY.items()}
-    return _OUTPUTS | _FLAGS | _MEASURES | _OTHERS | history | _ERRORS
+def _all_variables(game: Game) -> dict[str, tuple[str, ...]]:
+    recorded = {f"history_{name}": dims for name, dims in _HISTORY.items()}
+    every = _OUTPUTS | _FLAGS | _MEASURES | _OTHERS | recorded | _ERRORS
+    return {name: dims for name, dims in every.items() if STATISTIC not in dims or game.sight.table is not None}
 
 
 def _compact(values: Any) -> np.ndarray:

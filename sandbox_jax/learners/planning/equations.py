@@ -3,6 +3,9 @@
 The unknowns are u = log μ and the values h of the rewards (R − offset) / scale, with V = h + mean(h) / (1 − ρ). Each
 state's outflow must equal its inflow. Without the moves that stay put, that keeps its accuracy however rare the others
 are. At τ, agents restart at the centre at the rate 1 / (e^τ − 1), λ is eased, and the max is rounded.
+
+What a game sees of actions follows from the policy, and the policy from that. So its K coordinates y along the probes
+are unknowns too, each with its equation, and "2S" below then stands for 2S + K.
 """
 
 from typing import NamedTuple
@@ -11,9 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sandbox_jax.core.linear import product, solution
 from sandbox_jax.core.operators import Kernel, boltzmann_policy, centred, normalised, row_maxima, row_sums
 from sandbox_jax.learners.planning.fitted_game import FittedGame, Tables
-from sandbox_jax.learners.planning.jacobian import Core, Jacobian
+from sandbox_jax.learners.planning.jacobian import Bordered, Core, Jacobian
 
 # At this τ nothing is left of the easing.
 EXACT = 300.0
@@ -22,21 +26,22 @@ _LEAST_RESTART = 1e-13
 
 
 class Equations(NamedTuple):
-    """A fitted game, λ, and the offset and scale of its rewards."""
+    """A fitted game, λ, and the offset and scale of its rewards. `entropy` is 1 if agents are paid for that."""
 
     game: FittedGame
     inverse_temperature: Array
     offset: Array
     scale: Array
+    entropy: Array | None
 
     @staticmethod
-    def of(game: FittedGame, inverse_temperature: Array) -> "Equations":
+    def of(game: FittedGame, inverse_temperature: Array, entropy: Array | None = None) -> "Equations":
         best = row_maxima(jnp.where(game.tried, game.rewards, -jnp.inf))
         offset = best.max()
         # A ruinous action sets no scale. Rewards that depend on μ alone can be flat at the centre.
         scale = offset - best.min() + jnp.abs(game.reward_slopes).mean((0, 1)).sum()
         scale += jnp.minimum(offset - game.rewards.min(), 1 / inverse_temperature)
-        return Equations(game, inverse_temperature, offset, jnp.where(scale > 0, scale, 1))
+        return Equations(game, inverse_temperature, offset, jnp.where(scale > 0, scale, 1), entropy)
 
     @property
     def sharpness(self) -> Array:
@@ -44,14 +49,17 @@ class Equations(NamedTuple):
         return self.inverse_temperature * self.scale
 
     def at(self, point: Array) -> "Balance":
-        """At (u, h, τ) [2S + 1]."""
-        game, (log_mass, values), ease = self.game, jnp.split(point[:-1], 2), jnp.exp(-point[-1])
-        tables, mass = game.at(log_mass), jnp.exp(log_mass)
+        """At (u, h, y, τ) [2S + 1]."""
+        game, sight, size = self.game, self.game.probes.sight, len(self.game.tried)
+        (log_mass, values, along), ease = jnp.split(point[:-1], [size, 2 * size]), jnp.exp(-point[-1])
+        mass = jnp.exp(log_mass)
+        tables = game.at(log_mass, along if sight.sees_actions else game.along(mass)[0])
         ahead = Kernel(tables.prospects, game.successors).expect(values)
         q_values = (tables.rewards - self.offset) / self.scale + game.discount * ahead
         top = row_maxima(jnp.where(game.tried, q_values, -jnp.inf))
         below = jnp.where(game.tried, q_values - top[:, None], 0)
         sharpness, softness = self.sharpness * (1 - ease) / (1 + self.sharpness * ease), ease / 8
+        softness += 0 if self.entropy is None else self.entropy / self.sharpness
         policy = normalised(jnp.where(game.tried, jnp.exp(sharpness * below), 0))
         greedy = jnp.where(game.tried, jnp.exp(below / softness), 0)
         best = top + softness * jnp.log(row_sums(greedy))
@@ -60,12 +68,14 @@ class Equations(NamedTuple):
         flows = (mass[:, None] * policy)[:, :, None] * tables.chances * kernel.leaving()
         leaving = flows.sum((1, 2))
         restarts = mass * (ease / (1 - ease) + game.lost) + _LEAST_RESTART * lax.stop_gradient(leaving)
-        outflow, inflow = leaving + restarts, kernel.arrivals(flows) + restarts.sum() * game.probes.centre
+        outflow, inflow = leaving + restarts, kernel.arrivals(flows) + sight.totals(restarts) * game.probes.homes()
         # Moves keep any total mass, so an equation for the total is folded in.
         traffic = lax.stop_gradient(outflow + inflow)
-        gap = jnp.concatenate([(outflow - inflow) / traffic + mass.sum() - 1, values + values.mean() - best])
-        greedy = normalised(greedy)
-        return Balance(self, tables, mass, values, q_values, sharpness, policy, greedy, flows, restarts, traffic, gap)
+        gaps = [(outflow - inflow) / traffic + sight.count * sight.totals(mass) - 1, values + values.mean() - best]
+        made, reach = game.along(sight.law(mass, policy))
+        gap = jnp.concatenate(gaps + ([along - made] if sight.sees_actions else []))
+        chosen = sharpness, policy, normalised(greedy)
+        return Balance(self, tables, mass, values, q_values, *chosen, flows, restarts, traffic, reach, gap)
 
     def with_pace(self, point: Array) -> tuple["Balance", Array]:
         """The balance at a point, and the slope [2S] of its gap by τ."""
@@ -87,6 +97,7 @@ class Balance(NamedTuple):
         flows: [S, A, B], the agents who make each move to another state.
         restarts: [S], those who restart.
         traffic: [S], all who leave or enter each state, which is the unit of its equation.
+        reach: [K, M], the slopes of the coordinates that the law makes, by its logarithm.
         gap: [2S], 0 at a root.
     """
 
@@ -101,6 +112,7 @@ class Balance(NamedTuple):
     flows: Array
     restarts: Array
     traffic: Array
+    reach: Array
     gap: Array
 
     def disturbed(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> Array:
@@ -108,24 +120,26 @@ class Balance(NamedTuple):
         return self._gaps(*self._changes(of_chances, of_prospects, of_rewards))
 
     def adrift(self) -> Array:
-        """The mass that only restarts hold in place, as its moves are too rare. One state may keep its own."""
+        """The mass that only restarts hold in place, as its moves are too rare; but for each population's most."""
         held = self.mass * self.restarts / self.traffic
-        return held.sum() - held.max()
+        return held.sum() - self.equations.game.probes.sight.by_population(held).max(-1).sum()
 
-    def policy_change(self, of_values: Array) -> Array:
-        """How far a change [S] of h moves the policy, by Hellinger's distance, over the agents and the states alike."""
-        game = self.equations.game
+    def policy_change(self, change: Array) -> Array:
+        """How far a change of (h, y) moves the policy, by Hellinger's distance, over agents and states alike."""
+        game, (of_values, of_along) = self.equations.game, jnp.split(change, [len(self.mass)])
         q_values = self.q_values + game.discount * Kernel(self.tables.prospects, game.successors).expect(of_values)
+        if len(of_along):
+            q_values += product(self._tilted(game.logit_slopes, game.reward_slopes)[1], of_along[:, None])[..., 0]
         after = boltzmann_policy(jnp.where(game.tried, q_values, -jnp.inf), self.sharpness)
         distances = row_sums((jnp.sqrt(after) - jnp.sqrt(self.policy)) ** 2)
         return jnp.sqrt(2 * (self.mass * distances).sum() + 2 * distances.mean())
 
-    def jacobian(self) -> Jacobian:
-        """The gap's slopes by (u, h)."""
+    def jacobian(self) -> Jacobian | Bordered:
+        """The gap's slopes by (u, h, y)."""
         game, size, none = self.equations.game, len(self.mass), jnp.zeros_like(self.mass)
         by_mass, own_values, by_arrivals = self.flows, none, None
         if (local := game.local_slopes) is not None:
-            flows, of_q = self._tilted(local.logits[..., None], local.rewards[..., None])
+            flows, of_q, _ = self._tilted(local.logits[..., None], local.rewards[..., None])
             by_mass, own_values = by_mass + flows[..., 0], (self.greedy * of_q[..., 0]).sum(-1)
             by_arrivals = game.by_arrivals().weights / self.equations.scale
         core = Core(
@@ -141,34 +155,55 @@ class Balance(NamedTuple):
             self.sharpness,
             by_arrivals,
         )
-        # Beside the directions, three sums tie all states together: the total mass, the restarts, and mean(h).
-        ones = jnp.ones_like(none)
-        columns = jnp.block([[ones, none], [-game.probes.centre / self.traffic, none], [none, ones]])
-        rows = jnp.block([[self.mass, none], [self.restarts, none], [none, ones / size]])
-        along = jnp.pad(game.probes.duals * self.tables.reach[None, :], ((0, 0), (0, size)))
+        # Beside the directions, sums tie states together: each population's mass and its restarts, and mean(h).
+        sight, ones = game.probes.sight, jnp.ones((1, size))
+        members, nobody = sight.members(size), jnp.zeros((sight.count, size))
+        homes = members * (-game.probes.homes() / self.traffic)[None, :]
+        columns = jnp.block([[members * sight.count, nobody], [homes, nobody], [0 * ones, ones]])
+        rows = jnp.block(
+            [*([members * each[None, :], nobody] for each in (self.mass, self.restarts)), [0 * ones, ones / size]]
+        )
         by_directions = self._gaps(*self._tilted(game.logit_slopes, game.reward_slopes))
-        return Jacobian(core, jnp.concatenate([by_directions, columns.T], 1), jnp.concatenate([along, rows]))
+        columns = jnp.concatenate([by_directions[: 2 * size], columns.T], 1)
+        if not sight.sees_actions:
+            return Jacobian(
+                core, columns, jnp.concatenate([jnp.pad(self.reach, ((0, 0), (0, size))), rows]), sight.count
+            )
+        reach, identity = self.reach.T.reshape(size, -1, len(self.reach)), jnp.eye(len(self.reach))
+        of_states = row_sums(reach, 1)
+        by_q = self.sharpness * (reach - self.policy[:, :, None] * of_states[:, None, :])
+        by_values = self._kernel.arrivals(core.ahead[..., None] * by_q[:, :, None, :])
+        inverse = solution(identity + by_directions[2 * size :], identity)
+        along = product(inverse, jnp.concatenate([of_states, by_values]).T)
+        return Bordered(Jacobian(core, columns, jnp.concatenate([along, rows]), sight.count), inverse)
 
     @property
     def _kernel(self) -> Kernel:
         return Kernel(self.tables.chances, self.equations.game.successors)
 
-    def _gaps(self, of_flows: Array, of_q: Array) -> Array:
+    def _gaps(self, of_flows: Array, of_q: Array, of_log_policy: Array) -> Array:
         imbalance = of_flows.sum((1, 2)) - self._kernel.arrivals(of_flows)
-        return jnp.concatenate([imbalance / self.traffic[:, None], -row_sums(self.greedy[:, :, None] * of_q, 1)])
+        gaps = [imbalance / self.traffic[:, None], -row_sums(self.greedy[:, :, None] * of_q, 1)]
+        if self.equations.game.probes.sight.sees_actions:
+            gaps.append(-product(self.reach, of_log_policy.reshape(self.policy.size, -1)))
+        return jnp.concatenate(gaps)
 
-    def _tilted(self, of_logits: Array, of_rewards: Array) -> tuple[Array, Array]:
+    def _tilted(self, of_logits: Array, of_rewards: Array) -> tuple[Array, Array, Array]:
         """As `_changes`, from the changes of the fitted logits [S, A, B, N]."""
         logits = of_logits * self.tables.give[..., None]
         kernels = (self.tables.chances[..., None], self.tables.prospects[..., None])
         of_chances, of_prospects = (rows * centred(logits, rows, 2) for rows in kernels)
         return self._changes(of_chances, of_prospects, of_rewards)
 
-    def _changes(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> tuple[Array, Array]:
-        """Of the flows [S, A, B, N] and of Q [S, A, N], at the same μ and h."""
+    def _changes(self, of_chances: Array, of_prospects: Array, of_rewards: Array) -> tuple[Array, Array, Array]:
+        """Of the flows [S, A, B, N] and of Q and log π [S, A, N], at the same μ and h."""
         equations, kernel = self.equations, self._kernel
         ahead = row_sums(of_prospects * kernel.at_arrivals(self.values)[..., None], 2)
         of_q = (of_rewards + equations.scale * equations.game.discount * ahead) / equations.scale
         of_log_policy = self.sharpness * centred(of_q, self.policy[:, :, None], 1)
         movers = (self.mass[:, None] * self.policy)[:, :, None] * kernel.leaving()
-        return self.flows[..., None] * of_log_policy[:, :, None, :] + movers[..., None] * of_chances, of_q
+        return (
+            self.flows[..., None] * of_log_policy[:, :, None, :] + movers[..., None] * of_chances,
+            of_q,
+            of_log_policy,
+        )

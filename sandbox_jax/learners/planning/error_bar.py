@@ -24,7 +24,7 @@ _MEANS, _DEVIATIONS, _SKEW = 1.14, 1.645, 0.135
 
 
 class Uncertainty(NamedTuple):
-    """Distances are in L1.
+    """Distances are in L1. Where a game sees actions, the errors of its field count beside those of μ.
 
     Attributes:
         noise: The 95% point of μ's error from the noise of the samples.
@@ -60,8 +60,9 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
         pooled = rows if game.pooling is None else game.pooling.pooled(rows)
         return balance.disturbed(rows, pooled, reward_errors * of_rewards)
 
-    entries = chances.size + reward_errors.size
-    words, state_words = jnp.split(jax.random.bits(key, (entries + size,), jnp.uint32), [entries])
+    sight, entries = game.probes.sight, chances.size + reward_errors.size
+    by_along = jax.vmap(sight.field)(game.probes.displacements) if sight.sees_actions else jnp.zeros((0, 0))
+    words, state_words = jnp.split(jax.random.bits(key, (entries + size + by_along.shape[1],), jnp.uint32), [entries])
     words = words.reshape(*chances.shape[:2], -1)
 
     def forward(bits: Array) -> Array:
@@ -70,14 +71,16 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
     gaps = _in_batches(forward, jnp.arange(_DRAWS, dtype=jnp.uint32), entries)
     missed = balance.disturbed(surprise.moves[..., None], surprise.moves[..., None], surprise.rewards)
     count = len(game.probes.duals)
-    moved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1))[:size].T * balance.mass[None, :]
+    solved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1)).T
+    moved = jnp.concatenate([solved[:, :size] * balance.mass[None, :], product(solved[:, 2 * size :], by_along)], 1)
     draws, (misfit,), responses = jnp.split(moved, [_DRAWS, _DRAWS + 1])
     variances = (draws**2).mean(0)
     scales = reciprocal(variances**0.25)
 
     # The expected error follows Σ σ(s), and a pair with n samples adds a term w / n to each σ(s)².
-    weights = (balance.mass * scales)[:, None] * _signs(state_words, jnp.arange(_BACKWARD_DRAWS, dtype=jnp.uint32))
-    worths = solve(jnp.pad(weights, ((0, size), (0, 0))), transposed=True)
+    weights = scales[:, None] * _signs(state_words, jnp.arange(_BACKWARD_DRAWS, dtype=jnp.uint32))
+    of_mass, of_along = balance.mass[:, None] * weights[:size], product(by_along, weights[size:])
+    worths = solve(jnp.concatenate([of_mass, jnp.zeros_like(of_mass), of_along]), transposed=True)
 
     def backward(worths: Array) -> Array:
         like = (jax.ShapeDtypeStruct((*shape, worths.shape[1]), float) for shape in (chances.shape, chances.shape[:2]))
@@ -87,7 +90,7 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
 
     needs = _in_batches(backward, worths, entries).sum(-1)
     noise = _upper_point(jnp.sqrt(variances).sum(), draws * scales[None, :])
-    return Uncertainty(noise, jnp.abs(misfit).sum(), draws, responses, needs)
+    return Uncertainty(noise, jnp.abs(misfit).sum(), draws[:, :size], responses[:, :size], needs)
 
 
 def _signs(words: Array, bits: Array) -> Array:

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from sandbox_jax.core.operators import Kernel, normalised, row_maxima, row_sums
 from sandbox_jax.estimation.shrinkage import ratio
-from sandbox_jax.learners.planning.probes import is_spanned
+from sandbox_jax.learners.planning.probes import MOST_SPANNED_STATES
 
 # Most of a pair's need is its worth to the error bar. That knows only of small errors in chances and rewards, so a
 # share follows the population, for the slopes; and a share is even, since any action might be the best.
@@ -39,7 +39,7 @@ class Exploration(NamedTuple):
         needs = jnp.where(jnp.isfinite(best).all(), (1 - _POPULATION - _EVEN) * best + _POPULATION * population, 0)
         needs = jnp.where(jnp.isfinite(ranks), (1 - doubt) * needs, 0) + (_EVEN + doubt * (1 - _EVEN)) * even
         needs = (1 + doubt) / 2 * needs / needs.sum() + (1 - doubt) / 2 * self.needs
-        return self._replace(needs=needs if is_spanned(len(needs)) else _balanced(needs, kernel))
+        return self._replace(needs=needs if len(needs) <= MOST_SPANNED_STATES else _balanced(needs, kernel))
 
     def turned(self, kernel: Kernel, visits: Array) -> "Exploration":
         """With n the counts [S, A] and d the needs scaled to the same total, a pair pays log((d + 1) / (n + 1)).

@@ -14,7 +14,14 @@ from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.shrinkage import ratio, real_variance, reciprocal
 from sandbox_jax.learners.planning import shrinking
-from sandbox_jax.learners.planning.probes import KEPT_DIRECTIONS, PATTERNS, Probes, is_spanned, probe_count
+from sandbox_jax.learners.planning.probes import (
+    KEPT_DIRECTIONS,
+    PATTERNS,
+    Probes,
+    is_spanned,
+    pattern_count,
+    probe_count,
+)
 from sandbox_jax.learners.planning.survey import Survey
 
 # The two sides of a probe are taken to agree while they differ by less than about ten standard errors.
@@ -86,10 +93,10 @@ def no_fit(shape: Shape) -> Fit:
     def zeros(*sizes: int) -> Array:
         return as_float(jnp.zeros((*shape.allowed.shape, *sizes)))
 
-    slots, probes = shape.num_slots, probe_count(shape.num_states)
+    slots, probes = shape.num_slots, probe_count(shape.sight)
     moves, rewards = (Level(zeros(size), zeros(), zeros()) for size in (slots, 1))
     both = jnp.stack([zeros()] * 2)
-    arrivals = zeros(0 if is_spanned(shape.num_states) else PATTERNS)
+    arrivals = zeros(pattern_count(shape.sight))
     slopes = zeros(slots, probes), zeros(1, probes), zeros(probes), arrivals, arrivals
     return Fit(moves, rewards, *slopes, both + 1, zeros(), both)
 
@@ -132,7 +139,7 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
     tries = jnp.where(has_both, 4 * ratio(ahead * behind, ahead + behind), needs_one * (ahead + behind))
     tries = jnp.where(survey.centre.visits[:, :, None] > 0, tries, 0)
     # A pattern's slope is by the own state's mass, which it changes by so much.
-    stretch = jnp.where(is_direction, 1, relative)
+    stretch = jnp.where(is_direction, 1, relative) if pattern_count(probes.sight) else jnp.ones((1, 1, 1))
     new, old = tries * stretch**2, kept * fit.evidence
 
     def blended(moves: Array, rewards: Array) -> Fit:
@@ -157,7 +164,7 @@ def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Ar
     changes = jnp.where(has_both, of_rewards, jnp.where(ahead > 0, rise, -fall))
     of_moves = sums * reciprocal(stretch * (ahead + behind))[:, :, None, :]
     slopes = of_moves, ratio(changes, stretch)[:, :, None, :]
-    if is_spanned(len(probes.centre)):
+    if not pattern_count(probes.sight):
         return blended(*slopes)
 
     kernel = Kernel(fit.moves.means, successors)
@@ -195,7 +202,7 @@ def turned(fit: Fit, last: Probes, probes: Probes) -> Fit:
     unturned = (product(probes.duals, probes.displacements[:count].T) ** 2).sum(0, keepdims=True)
     turn, spread = (jnp.eye(total).at[:count, :count].set(each) for each in (turn, ratio(turn**2, unturned)))
     evidence = jnp.maximum(reciprocal(product(1 / (fit.evidence + 1), spread)) - 1, 0)
-    if not is_spanned(len(last.centre)):
+    if not is_spanned(last.sight):
         evidence = evidence.at[..., KEPT_DIRECTIONS:count].set(0)
     return fit._replace(
         move_slopes=product(fit.move_slopes, turn), reward_slopes=product(fit.reward_slopes, turn), evidence=evidence

@@ -12,11 +12,13 @@ from sandbox_jax.estimation.doubt import lost_share
 from sandbox_jax.estimation.shrinkage import Pooling
 from sandbox_jax.learners.planning import shrinking
 from sandbox_jax.learners.planning.fit import Fit, LocalSlopes, local_slopes_of
-from sandbox_jax.learners.planning.probes import Probes, is_spanned
+from sandbox_jax.learners.planning.probes import Probes, follows_statistics, pattern_count
 from sandbox_jax.learners.planning.rounds import Round
 
 # The trust region: a state's mass counts for at most so many times the centre's, and a logit changes by at most this.
 _MOST_GROWTH, _MOST_TILT = 30.0, 2.0
+# A statistic counts for at most so many probes from the centre.
+_MOST_PROBES_AWAY = 100.0
 # A pair that only the probes have tried still needs a level.
 _LEAST_FLATNESS = 1e-6
 
@@ -29,14 +31,12 @@ class Tables(NamedTuple):
         prospects: [S, A, B], the chances that agents plan on.
         rewards: [S, A].
         give: [S, A, B], the share of a logit's slope that the trust region leaves.
-        reach: [S], the slope of each state's counted mass by its logarithm.
     """
 
     chances: Array
     prospects: Array
     rewards: Array
     give: Array
-    reach: Array
 
 
 class FittedGame(NamedTuple):
@@ -85,12 +85,21 @@ class FittedGame(NamedTuple):
         kernel = Kernel(self.chances, self.successors)
         return kernel._replace(weights=self.local_slopes.arrivals[:, :, None] * self.chances * kernel.leaving())
 
-    def at(self, log_mass: Array) -> Tables:
-        centre, mass = self.probes.centre, jnp.exp(log_mass)
-        easing = (1 + _MOST_GROWTH) / (_MOST_GROWTH + mass / centre)
-        along = (self.probes.duals * ((mass - centre) * easing)[None, :]).sum(1, keepdims=True)
-        logits = product(self.logit_slopes, along)[..., 0]
-        rewards = self.rewards + product(self.reward_slopes, along)[..., 0]
+    def along(self, law: Array) -> tuple[Array, Array]:
+        """How many probes a law [M] is from the centre in each direction [K]; and their slopes [K, M] by its log."""
+        centre, duals = self.probes.centre, self.probes.duals
+        if follows_statistics(self.probes.sight):
+            along = (duals * (law - centre)[None, :]).sum(1)
+            easing = (1 + (along / _MOST_PROBES_AWAY) ** 2) ** -0.5
+            return easing * along, easing[:, None] ** 3 * duals * law[None, :]
+        easing = (1 + _MOST_GROWTH) / (_MOST_GROWTH + law / centre)
+        return (duals * ((law - centre) * easing)[None, :]).sum(1), duals * (law * easing**2)[None, :]
+
+    def at(self, log_mass: Array, along: Array) -> Tables:
+        """Where the states have these masses [S], and the law lies so far `along` the directions [K]."""
+        centre = self.probes.centre
+        logits = product(self.logit_slopes, along[:, None])[..., 0]
+        rewards = self.rewards + product(self.reward_slopes, along[:, None])[..., 0]
         if self.local_slopes is not None:
             growth = log_mass - jnp.log(centre)
             logits += self.local_slopes.logits * growth[:, None, None]
@@ -98,13 +107,13 @@ class FittedGame(NamedTuple):
         bounded = jnp.tanh(logits / _MOST_TILT)
         tilt = jnp.exp(_MOST_TILT * bounded)
         chances, prospects = normalised(self.chances * tilt), normalised(self.prospects * tilt)
-        return Tables(chances, prospects, rewards, 1 - bounded**2, mass * easing**2)
+        return Tables(chances, prospects, rewards, 1 - bounded**2)
 
 
 def fitted_game(shape: Shape, fit: Fit, probes: Probes, ranks: Array) -> FittedGame:
     """As in `Shape.estimated_game`, an untried action is left out, and a state never visited pays the least."""
     count, seen = len(probes.duals), fit.visits > 0
-    chances = jnp.where(seen[:, :, None], fit.moves.means, 1 / shape.num_slots)
+    chances = jnp.where(seen[:, :, None], fit.moves.means, shape.unknown_row())
     rewards = jnp.where(seen, fit.rewards.means[..., 0], jnp.where(seen, fit.rewards.means[..., 0], jnp.inf).min())
     # Only in lists does a slot mean the same from every state.
     pooling = None if shape.successors is None else Pooling.of(chances, fit.moves.weights, fit.moves.variances)
@@ -121,13 +130,13 @@ def fitted_game(shape: Shape, fit: Fit, probes: Probes, ranks: Array) -> FittedG
         rewards,
         shrinking.logit_slopes(Kernel(chances, shape.successors), fit.move_slopes[..., :count], evidence),
         shrinking.reward_slopes(fit.reward_slopes[:, :, 0, :count], evidence, fit.reward_noise(), ranks),
-        None if is_spanned(shape.num_states) else local_slopes_of(fit),
+        local_slopes_of(fit) if pattern_count(shape.sight) else None,
     )
 
 
 def carried(fit: Fit, game: FittedGame, centre: Array, coming: Round) -> Fit:
-    """The fit with its levels taken along the slopes to a new centre [S], and with the worth of the probes' steps."""
-    tables = game.at(jnp.log(centre))
+    """The fit with its levels taken along the slopes to a new centre [M], and with the worth of the probes' steps."""
+    tables = game.at(jnp.log(centre), game.along(centre)[0])
     # Slopes of moves are noisy and shrunk, so they leave old counts behind. Where there are any, those fade faster.
     fading = jnp.where((game.logit_slopes != 0).any(), coming.kept**2, 1)
     # A probe's bias is about δ times its effect. Its steps count fully while that is under the noise of the mean.

@@ -88,11 +88,12 @@ class Core(NamedTuple):
 
 
 class Jacobian(NamedTuple):
-    """core + columns [2S, N] · rows [N, 2S]."""
+    """core + columns [2S, N] · rows [N, 2S], for so many populations. The directions come first among the N."""
 
     core: Core
     columns: Array
     rows: Array
+    populations: int
 
     def solver(self, is_wanted: Any = True) -> Callable[..., Array]:
         """J⁻¹ of columns [2S, N], or J⁻ᵀ if `transposed`. Large lists are solved on the host, and only if wanted."""
@@ -107,6 +108,33 @@ class Jacobian(NamedTuple):
         blocks = self.core.blocks(_dense(self.core.successors))
         matrix = jnp.block(blocks.nested(product)) + product(self.columns, self.rows)
         return lambda right, *, transposed=False: solution(matrix.T if transposed else matrix, right)
+
+
+class Bordered(NamedTuple):
+    """The slopes with K unknowns y more. `inverse` [K, K] is that of their own block, and `inner` is without them."""
+
+    inner: Jacobian
+    inverse: Array
+
+    @property
+    def columns(self) -> Array:
+        return jnp.pad(self.inner.columns, ((0, len(self.inverse)), (0, 0)))
+
+    def solver(self, is_wanted: Any = True) -> Callable[..., Array]:
+        """As for a `Jacobian`, by Schur's complement."""
+        count, solve = len(self.inverse), self.inner.solver(is_wanted)
+        columns, rows = self.inner.columns[:, :count], self.inner.rows[:count]
+
+        def bordered(right: Array, *, transposed: bool = False) -> Array:
+            upper, lower = right[:-count], right[-count:]
+            if transposed:
+                x = solve(upper + product(rows.T, lower), transposed=True)
+                return jnp.concatenate([x, product(self.inverse.T, lower - product(columns.T, x))])
+            own = product(self.inverse, lower)
+            x = solve(upper - product(columns, own))
+            return jnp.concatenate([x, own + product(rows, x)])
+
+        return bordered
 
 
 def is_on_host(successors: Array | None) -> bool:

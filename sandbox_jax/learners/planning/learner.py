@@ -10,6 +10,7 @@ from sandbox_jax.core import validation
 from sandbox_jax.core.operators import MOST_MATRIX_STATES, Kernel, as_float, boltzmann_policy, only_if, row_sums, select
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.doubt import MOST_DOUBT, MOST_FRONTIER, doubt_in, frontier_of
+from sandbox_jax.games.sight import Sight
 from sandbox_jax.learners.base import Learner, Progress, setting
 from sandbox_jax.learners.planning.error_bar import columns_at_once
 from sandbox_jax.learners.planning.exploration import Exploration
@@ -53,15 +54,22 @@ class PlanningSandbox(Learner):
     Attributes:
         tolerance: Stop after the first episode that leaves the error bar of μ at most this, and no action that
             might matter hardly tried. 0 uses the whole budget.
+        regularised: Learn the entropy-regularised equilibrium, whose Q has log-sum-exp in place of the max.
     """
 
     name: ClassVar[str] = "planning_sandbox"
     version: ClassVar[int] = 3
     follows_met_moves: ClassVar[bool] = True
+    takes_populations: ClassVar[bool] = True
     # Its estimate is already a mean over the whole run.
     averaged_fraction: ClassVar[float] = 0.0  # type: ignore[misc]
 
     tolerance: Any = setting(0.0, validation.Number(0, 2, exclude_high=True))
+    regularised: bool = setting(False, validation.FLAG, static=True)
+
+    def __check_init__(self) -> None:
+        if self.regularised:
+            validation.POSITIVE("inverse_temperature", self.inverse_temperature)
 
     def init(self, environment: Environment) -> PlanningState:
         shape = environment.shape
@@ -109,15 +117,16 @@ class PlanningSandbox(Learner):
     def finished(self, state: PlanningState) -> Array:
         return state.explored & (state.plan.answer.error_bar <= self.tolerance)
 
-    def working_entries(self, num_states: int, num_actions: int, num_slots: int) -> int:
+    def working_entries(self, sight: Sight, num_actions: int, num_slots: int) -> int:
+        num_states = sight.count * sight.num_states
         entries = num_states * num_actions * (num_slots + 1)
-        columns = max(probe_count(num_states), columns_at_once(entries))
+        columns = max(probe_count(sight), columns_at_once(entries))
         is_dense = num_slots == num_states or num_states <= MOST_MATRIX_STATES
         return 2 * (_SLOPE_TABLES * entries * columns + is_dense * _MATRICES * (2 * num_states) ** 2)
 
     def _planned(self, shape: Shape, state: PlanningState) -> PlanningState:
-        walk = state.walk
-        plan, exploration = next_plan(shape, self.inverse_temperature, state.plan, walk.survey, walk.exploration)
+        walk, concept = state.walk, (self.inverse_temperature, as_float(1) if self.regularised else None)
+        plan, exploration = next_plan(shape, concept, state.plan, walk.survey, walk.exploration)
         kernel, visits = Kernel(plan.fit.moves.means, shape.successors), plan.fit.visits
         precise = plan.answer.error_bar <= self.tolerance
         unexplored = (shape.allowed & (visits == 0)).any()
@@ -141,11 +150,15 @@ def _walked(
     environment: Environment, plan: Plan, walk: Walk, path: Path, stop: Array, idle: Array
 ) -> tuple[Walk, Path]:
     """Walk to `stop`, or to where a round ends, be it this path's or that of another in its batch."""
-    this_round, probes, count = plan.round(), plan.probes(), len(walk.survey.contrasts)
+    this_round, probes, count = (
+        plan.round(environment.sight),
+        plan.probes(environment.sight),
+        len(walk.survey.contrasts),
+    )
 
     def to_next_stop(loop: tuple[Walk, Path]) -> tuple[Walk, Path]:
         (survey, tally, taken, exploration), path = loop
-        left = this_round.block_length(survey.blocks, probe_shares(environment.num_states)) - taken
+        left = this_round.block_length(survey.blocks, probe_shares(environment.sight)) - taken
         steps = batch_min(jnp.minimum(jnp.where(idle, stop, left), stop - path.step))
         block = Block(exploration.behaviour, probes.shown(survey.blocks), left)
         path, (tally, _, _) = environment.follow(

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from sandbox_jax.core import opaque
-from sandbox_jax.core.operators import Kernel, as_float, in_working_precision, normalised, select
+from sandbox_jax.core.operators import Kernel, as_float, boltzmann_policy, in_working_precision, select
 from sandbox_jax.estimation.counts import Shape, Tally
 from sandbox_jax.estimation.shrinkage import ratio
-from sandbox_jax.games.base import SMALLEST_MASS
+from sandbox_jax.games.sight import SMALLEST_MASS, Sight
 from sandbox_jax.learners.planning import fit as fitting
 from sandbox_jax.learners.planning import probes, rounds
 from sandbox_jax.learners.planning.equations import Equations
@@ -42,7 +42,7 @@ class Answer(NamedTuple):
     """The fitted game's equilibrium.
 
     Attributes:
-        point: [2S + 1], as in `equations`, with h in the rewards' own units.
+        point: [2S + 1], as in `equations` but without y, and with h in the rewards' own units.
         mean_field: [S].
         q_values: [S, A], less `level`; −∞ for actions never tried.
         tally: The fitted game at that mean field, as faded counts.
@@ -61,9 +61,9 @@ class Plan(NamedTuple):
 
     Attributes:
         number: How many those are.
-        centre: [S], the mean field that the next round is about.
-        basis: [K, S], for its probes.
-        stride: [S], how the centre has just moved.
+        centre: [M], the law that the next round is about.
+        basis: [K, M], for its probes.
+        stride: [M], how the centre has just moved.
         zoom: The share of their usual size that probes have. It halves as the centre closes in on a cliff.
     """
 
@@ -75,8 +75,9 @@ class Plan(NamedTuple):
     fit: Fit
     answer: Answer
 
-    def round(self) -> rounds.Round:
-        usual = rounds.numbered(self.number, *self.fit.visits.shape)
+    def round(self, sight: Sight) -> rounds.Round:
+        # Many probes of what agents do must each see every action.
+        usual = rounds.numbered(self.number, *self.fit.visits.shape, sight.sees_actions * probes.probe_count(sight))
         return usual._replace(amplitude=self.zoom * usual.amplitude)
 
     def settled_visits(self) -> Array:
@@ -84,8 +85,8 @@ class Plan(NamedTuple):
         visits = self.fit.visits
         return jnp.maximum(visits * (1 - jnp.minimum(self.answer.error_bar, 1)), jnp.minimum(visits, 1))
 
-    def probes(self) -> probes.Probes:
-        return probes.around(self.centre, self.basis, self.round().amplitude, self.number)
+    def probes(self, sight: Sight) -> probes.Probes:
+        return probes.around(sight, self.centre, self.basis, self.round(sight).amplitude, self.number)
 
 
 def first_plan(shape: Shape) -> Plan:
@@ -98,57 +99,58 @@ def first_plan(shape: Shape) -> Plan:
         as_float(_WHOLE_SIMPLEX),
         jax.tree.map(as_float, shape.empty_tally()),
     )
-    return Plan(
-        jnp.int32(0),
-        uniform,
-        probes.first_basis(shape.num_states),
-        0 * uniform,
-        zero + 1,
-        fitting.no_fit(shape),
-        answer,
-    )
+    centre = jnp.maximum(shape.uniform_law(), SMALLEST_MASS)
+    basis = probes.first_basis(shape.sight, centre)
+    return Plan(jnp.int32(0), centre, basis, 0 * centre, zero + 1, fitting.no_fit(shape), answer)
 
 
 def next_plan(
-    shape: Shape, inverse_temperature: Array, plan: Plan, survey: Survey, exploration: Exploration
+    shape: Shape, concept: tuple[Any, Any], plan: Plan, survey: Survey, exploration: Exploration
 ) -> tuple[Plan, Exploration]:
-    """The plan after a round, and what its pairs need. It is worked out in float64."""
-    return opaque.in_float64(_planned)(vars(shape), inverse_temperature, plan, survey, exploration)
+    """The plan after a round, and what its pairs need. It is worked out in float64.
+
+    The `concept` is λ and `Equations.entropy`.
+    """
+    return opaque.in_float64(_planned)(vars(shape), concept, plan, survey, exploration)
 
 
 @jax.jit
 def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
-    fields, inverse_temperature, plan, survey, exploration = in_working_precision(arguments)
-    shape, size, kept, shown = Shape(**fields), len(plan.centre), plan.round().kept, plan.probes()
+    fields, concept, plan, survey, exploration = in_working_precision(arguments)
+    shape, sight = Shape(**fields), fields["sight"]
+    size, kept, shown = shape.num_states, plan.round(sight).kept, plan.probes(sight)
     ranks = ranks_of(plan.answer.q_values, shape.allowed)
     fit, surprise = fitting.with_levels(plan.fit, survey, kept, ranks)
     fit = fitting.with_slopes(fit, survey, kept, shown, ranks, shape.successors)
     game = fitted_game(shape, fit, shown, ranks)
 
-    equations = Equations.of(game, inverse_temperature)
+    equations = Equations.of(game, *concept)
     units = jnp.ones(2 * size + 1).at[size:-1].set(equations.scale)
     start, most_steps = plan.answer.point / units, _MOST_STEPS
     if is_on_host(game.successors):
         # Newton's method takes many steps to refill the states that an early answer has emptied.
-        start, most_steps = start.at[:size].max(jnp.log(_LEAST_KEPT * plan.centre)), _MOST_HOST_STEPS
+        start, most_steps = start.at[:size].max(jnp.log(_LEAST_KEPT * sight.states(plan.centre))), _MOST_HOST_STEPS
+    if sight.sees_actions:
+        last = sight.law(plan.answer.mean_field, boltzmann_policy(plan.answer.q_values, concept[0]))
+        start = jnp.concatenate([start[:-1], game.along(last)[0], start[-1:]])
     found = search(equations, start, most_steps)
     # The draws differ from run to run, so that no game's bars all err alike.
     seed = (survey.centre.visits.ravel() * jnp.arange(1, shape.allowed.size + 1, dtype=jnp.int32)).sum(dtype=jnp.int32)
     key, rounding = jax.random.key(seed, impl="threefry2x32"), float(jnp.finfo(arguments[3].earnings.dtype).eps)
     doubt = uncertainty(equations.at(found.before), fit, surprise, key, rounding)
     balance = equations.at(found.point)
-    mean_field, tables = normalised(balance.mass), balance.tables
+    mean_field, tables = sight.balanced(balance.mass), balance.tables
 
     # The fit's error for each unit that μ moves, as the last stride showed it.
     leaning = jnp.where(plan.number > 0, ratio(doubt.misfit, jnp.abs(plan.stride).sum()), 1)
-    way = mean_field - plan.centre
+    way, distance = _way_to(sight.law(mean_field, balance.policy), shown)
     # However well the fit has done, the game was seen at the centre, and may have a cliff between there and here.
-    distance = jnp.abs(way).sum()
-    noise = doubt.noise * jnp.minimum(1 + (doubt.noise / _BLINDING_NOISE) ** 2, _MOST_UNSEEN_GAIN)
-    bar = jnp.maximum(jnp.hypot(noise, leaning * distance), distance + balance.adrift())
+    noise = sight.count * doubt.noise
+    noise *= jnp.minimum(1 + (noise / _BLINDING_NOISE) ** 2, _MOST_UNSEEN_GAIN)
+    bar = jnp.maximum(jnp.hypot(noise, sight.count * leaning * distance), sight.count * (distance + balance.adrift()))
     is_known = found.is_root & (plan.number > 0) & (bar < _WHOLE_SIMPLEX)
     answer = Answer(
-        found.point * units,
+        jnp.append(found.point[: 2 * size], found.point[-1]) * units,
         mean_field,
         jnp.where(game.tried, equations.scale * balance.q_values, -jnp.inf),
         (equations.offset + equations.scale * shape.discount * balance.values.mean()) / (1 - shape.discount),
@@ -156,13 +158,18 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
     )
 
-    (centre, zoom), basis = _next_centre(plan, way, leaning, doubt.noise), plan.basis
-    if not probes.is_spanned(size):
-        changes = jnp.concatenate([way[None], doubt.responses[:1], doubt.draws])
+    (centre, zoom), basis = _next_centre(sight, plan, way, leaning, doubt.noise), plan.basis
+    if probes.follows_statistics(sight):
+        basis = probes.first_basis(sight, centre)
+    if not probes.is_spanned(sight):
+        changes = jax.vmap(sight.law, (0, None))(jnp.concatenate([doubt.responses[:1], doubt.draws]), balance.policy)
+        changes = jnp.concatenate([way[None], changes])
         basis = probes.next_basis(shown, centre, game.overlaps(fit.visits / ranks**2, equations.scale), changes)
         basis = select(jnp.isfinite(basis).all(), basis, plan.basis)
     after = Plan(plan.number + 1, centre, basis, centre - plan.centre, zoom, fit, answer)
-    after = after._replace(fit=fitting.turned(carried(fit, game, centre, after.round()), shown, after.probes()))
+    after = after._replace(
+        fit=fitting.turned(carried(fit, game, centre, after.round(sight)), shown, after.probes(sight))
+    )
     exploration = exploration.with_needs(
         doubt.needs,
         mean_field[:, None] * balance.policy,
@@ -173,17 +180,30 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
     return jax.tree.map(lambda new, old: new.astype(old.dtype), (after, exploration), arguments[2::2])
 
 
-def _next_centre(plan: Plan, way: Array, leaning: Array, noise: Array) -> tuple[Array, Array]:
-    """Part of the `way` [S] to the answer, within a radius that doubles until a stride is taken back; and the zoom."""
+def _way_to(law: Array, shown: probes.Probes) -> tuple[Array, Array]:
+    """A change [M] of the centre that shows the game the same as a law does, and its length."""
+    way = law - shown.centre
+    if not probes.follows_statistics(shown.sight):
+        return way, jnp.abs(way).sum()
+    # Along the probes alone, the centre stays spread out, which keeps them long. And only that part is news.
+    seen = ((shown.duals * way[None, :]).sum(1, keepdims=True) * shown.displacements).sum(0)
+    is_inside = (shown.centre + seen >= _LEAST_KEPT * shown.centre).all()
+    return jnp.where(is_inside, seen, way), jnp.minimum(jnp.abs(seen).sum(), jnp.abs(way).sum())
+
+
+def _next_centre(sight: Sight, plan: Plan, way: Array, leaning: Array, noise: Array) -> tuple[Array, Array]:
+    """Part of the `way` [M] to the answer, within a radius that doubles until a stride is taken back; and the zoom."""
     # Were the fit's error all a feedback that it lacks, this share of the way would just undo it.
     has_turned = (way * plan.stride / plan.centre).sum() < 0
     pace = jnp.fmax(1 / (1 + leaning), jnp.where(has_turned, _LEAST_PACE, _LEAST_STEADY_PACE))
     length, last = jnp.abs(way).sum(), jnp.abs(plan.stride).sum()
     has_overshot = has_turned & (length > last / 2)
     radius = jnp.where(plan.number > 0, jnp.where(has_overshot, last / 2, 2 * last), _FIRST_RADIUS)
-    least = plan.round().amplitude / 2
+    least = plan.round(sight).amplitude / 2
     pace = jnp.minimum(pace, jnp.maximum(radius, least) / length)
-    centre = normalised(jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS)))
+    centre = sight.balanced(
+        jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS))
+    )
     # A stride that is shorter than the probes, and still goes too far, has crossed what they are too coarse to see.
     is_at_cliff = has_overshot & (radius < least) & (length > 2 * noise + last)
     return centre, jnp.where(is_at_cliff & (plan.zoom > _LEAST_ZOOM), plan.zoom / 2, plan.zoom)

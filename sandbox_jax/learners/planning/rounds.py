@@ -41,9 +41,10 @@ class Round(NamedTuple):
         return jnp.where(block < probing, unit * jnp.asarray(shares)[block // 2], each + (block == probing) * spare)
 
 
-def numbered(number: Array, num_states: int, num_actions: int) -> Round:
-    """The round that follows so many plans."""
-    ends = _ends(max(_STEPS_PER_STATE, _STEPS_PER_PAIR * num_actions) * num_states)
+def numbered(number: Array, num_states: int, num_actions: int, probes: int = 0) -> Round:
+    """The round that follows so many plans. It is long enough for each of so many probes to meet every pair."""
+    of_probes = 2 * _STEPS_PER_PROBE_STEP * probes
+    ends = _ends(max(_STEPS_PER_STATE, max(_STEPS_PER_PAIR, of_probes) * num_actions) * num_states)
     listed = jnp.minimum(number, len(ends) - 2)
     length = jnp.asarray(np.diff(ends), jnp.int32)[listed]
     before = as_float(ends.astype(float))[listed] + as_float(number - listed) * length

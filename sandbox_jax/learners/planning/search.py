@@ -27,12 +27,14 @@ _GROWTH, _SHORTENING = (2, 2, 2, 1.6, 1.2, 0.9), 0.4
 _LEAST_COSINE = 0.7
 # By Hellinger's distance in μ.
 _LONGEST_STEP = 1.0
+# About the length of a probe, by the same.
+_PROBE_LENGTH = 0.1
 # What is left of a mass that a step would take below 0, and the least of any.
 _CUT, _LEAST_MASS = 0.1, 1e-14
 
 
 class Found(NamedTuple):
-    """Points (u, h, τ) [2S + 1]: the root, or the last of the curve's; and the one from which its last step began."""
+    """Points (u, h, y, τ) [2S + 1]: the root, or the last of the curve's; and the one where its last step began."""
 
     point: Array
     before: Array
@@ -57,7 +59,7 @@ class _Search(NamedTuple):
 
 def search(equations: Equations, start: Array, most_steps: Any) -> Found:
     """From a point [2S + 1], within so many Newton steps."""
-    size, log_sharpness = len(start) // 2, jnp.log1p(equations.sharpness)
+    size, log_sharpness = len(equations.game.tried), jnp.log1p(equations.sharpness)
 
     def is_open(last: _Search) -> Array:
         return ~last.found.is_root & (last.found.steps < most_steps) & jnp.isfinite(log_sharpness + equations.offset)
@@ -71,16 +73,18 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
             [
                 balance.mass**2 / (balance.mass + 0.1 / size),
                 jnp.full(size, 1 / (1 + balance.values.var()) / size),
+                jnp.full(len(start) - 2 * size - 1, _PROBE_LENGTH**2),
                 jnp.ones(1),
             ]
         )
         along = (metric * last.tangent * slope).sum()
         move = newton - jnp.where(last.is_following, (metric * last.tangent * newton).sum() / along, 0) * slope
         reach = jnp.sqrt((metric * move**2)[:size].sum())
-        point = _moved(last.trial, move * jnp.minimum(1, _LONGEST_STEP / reach))
+        point = _moved(last.trial, move * jnp.minimum(1, _LONGEST_STEP / reach), size)
 
         in_mass = 2 * jnp.sqrt(((jnp.exp(point[:size] / 2) - jnp.sqrt(balance.mass)) ** 2).sum())
         change = jnp.hypot(in_mass, move[-1]) + balance.policy_change(move[size:-1])
+        change += _PROBE_LENGTH * jnp.linalg.norm(move[2 * size : -1]) if len(move) > 2 * size + 1 else 0
         # Where moves are very rare, a step can look small while their flows are far from even.
         change = jnp.maximum(change, (balance.mass * jnp.abs(balance.gap[:size])).sum())
         corrections, length = last.corrections + 1, jnp.sqrt((metric * slope**2).sum())
@@ -115,7 +119,7 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
         is_on_curve = last.is_on_curve & (last.stride > _SHORTEST_STRIDE) & (point[-1] > last.entry - _RETREAT)
         entry = jnp.where(is_on_curve, last.entry, jnp.clip(last.entry - _RETREAT, EASIEST, log_sharpness + EASIEST))
         has_ended = point[-1] >= last.end
-        onward = jnp.where(has_ended, point.at[-1].set(EXACT), _moved(point, last.stride * last.tangent))
+        onward = jnp.where(has_ended, point.at[-1].set(EXACT), _moved(point, last.stride * last.tangent, size))
         return last._replace(
             trial=jnp.where(is_on_curve, onward, start.at[-1].set(entry)),
             entry=entry,
@@ -131,9 +135,8 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
     return lax.while_loop(is_open, step, first).found
 
 
-def _moved(point: Array, move: Array) -> Array:
+def _moved(point: Array, move: Array, size: int) -> Array:
     """Flows are linear in μ, so a step is taken in μ and not in its logarithm. One that would empty a state is cut."""
-    size = len(point) // 2
     factors = jnp.where(move[:size] > -1, 1 + move[:size], _CUT)
     log_mass = jnp.clip(point[:size] + jnp.log(factors), math.log(_LEAST_MASS), 0)
     return jnp.concatenate(

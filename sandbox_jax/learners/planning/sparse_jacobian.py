@@ -31,7 +31,7 @@ Solve = Callable[[np.ndarray, bool], np.ndarray]
 
 @or_nan(0)
 def solved(right: np.ndarray, is_wanted: Any, transposed: Any, *jacobian: np.ndarray) -> list[np.ndarray]:
-    """J⁻¹ right or J⁻ᵀ right [2S, N], from the columns, the rows and the fields of the core."""
+    """J⁻¹ right or J⁻ᵀ right [2S, N], from the columns, the rows, the populations and the fields of the core."""
     try:
         return [_solver(*jacobian)(right, bool(transposed)) if is_wanted else right]
     except (RuntimeError, np.linalg.LinAlgError):  # The matrix is singular.
@@ -39,7 +39,7 @@ def solved(right: np.ndarray, is_wanted: Any, transposed: Any, *jacobian: np.nda
 
 
 @remembering
-def _solver(columns: np.ndarray, rows: np.ndarray, *fields: np.ndarray) -> Solve:
+def _solver(columns: np.ndarray, rows: np.ndarray, populations: np.ndarray, *fields: np.ndarray) -> Solve:
     core = _played(Core(*fields))
     algebra, size = _sparse(core.successors), len(core.traffic)
     blocks = core.blocks(algebra)
@@ -51,9 +51,11 @@ def _solver(columns: np.ndarray, rows: np.ndarray, *fields: np.ndarray) -> Solve
         factors = lu_factor(matrix + columns @ rows, overwrite_a=True, check_finite=False)
         return lambda right, transposed: lu_solve(factors, right, transposed, check_finite=False)
 
-    # The core alone leaves the total mass free, so one state is pinned there, and let go by one more column.
-    pin = np.eye(1, 2 * size, core.traffic.argmax())
-    pinned = blocks.by_mass.direct + sparse.diags_array(pin[0, :size])
+    # The core alone leaves each population's mass free, so one state is pinned there, and let go by one more column.
+    traffic = core.traffic.reshape(int(populations), -1)
+    busiest = traffic.argmax(1) + traffic.shape[1] * np.arange(len(traffic))
+    pin = 1.0 * (np.arange(2 * size) == busiest[:, None])
+    pinned = blocks.by_mass.direct + sparse.diags_array(pin.sum(0)[:size])
     blocks = blocks._replace(by_mass=blocks.by_mass._replace(direct=pinned))
     columns, rows = np.hstack([columns, -pin.T]), np.vstack([rows, pin])
     if size >= _MANY_STATES:

@@ -56,7 +56,7 @@ class Survey(NamedTuple):
 
 
 def empty_survey(shape: Shape) -> Survey:
-    tally, probes = shape.empty_tally(), probe_count(shape.num_states)
+    tally, probes = shape.empty_tally(), probe_count(shape.sight)
     counts = (probes, 2 * probes, 2 * probes)
     contrasts, tries, earnings = (
         jnp.zeros((count, *each.shape), each.dtype) for count, each in zip(counts, tally, strict=True)

@@ -19,7 +19,7 @@ from jax import Array
 
 from sandbox_jax.core import devices, tracing, validation
 from sandbox_jax.core.graphs import Graph
-from sandbox_jax.games.simulated import SimulatedGame, some_key
+from sandbox_jax.games.simulated import SimulatedGame, blank_mean_field, some_key
 from sandbox_jax.sampling import noise
 from sandbox_jax.translation.code import UntranslatableError
 
@@ -56,7 +56,7 @@ class Stages:
             next_state, reward = numbers[0].step(key, *agent, numbers[1])
             return next_state.astype(jnp.int32), reward
 
-        graph = Graph(step, (blank, blank.initial_distribution), some_key(), (np.int32(0), np.int32(0)))
+        graph = Graph(step, (blank, blank_mean_field(blank)), some_key(), (np.int32(0), np.int32(0)))
         self._graph, self.pairs = graph, blank.allowed.size
         of_numbers, of_key, of_agent = map(graph.reached, graph.inputs)
         changing = of_key | of_agent

@@ -1,0 +1,199 @@
+"""A Nash equilibrium, mixed where it has to be: what is played is best, and keeps the population where it is.
+
+Two ways lead there. A small game follows an interior-point path, on which π(a | s) (V(s) − Q(s, a)) = ε for each
+action and a share ε of the agents restarts, around any folds, down to an ε of 10⁻¹⁴. The policy is an unknown of its
+own there, so no rounding is divided by ε. A large game climbs through Boltzmann equilibria, which takes no matrix.
+Either way, the answer is then judged by the definition alone.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sandbox_jax.core.bellman import deviation_gains, optimal_q_values
+from sandbox_jax.core.linear import solution
+from sandbox_jax.core.operators import as_float, normalised, policy_mean, regret_share, select
+from sandbox_jax.exact import continuation, linear
+from sandbox_jax.exact.control import fetched, namespace, repeat
+from sandbox_jax.exact.equations import Concept, Equations, unknowns
+from sandbox_jax.exact.response import step_residual
+from sandbox_jax.exact.solver import BOLTZMANN, NO_NASH, NOT_FINITE, SOLVED, Equilibrium, Method, narrowed, tables_of
+from sandbox_jax.games.tabular import TabularGame
+
+# By whether the game's numbers are float64: the most exploitability, as a share of the range of values; and drift.
+_MOST_GAIN, _MOST_DRIFT = {False: 1e-4, True: 1e-6}, {False: 1e-3, True: 1e-5}
+# The path's Jacobian is dense. Up to so many unknowns it is the first way, and up to so many the second.
+_FEW_UNKNOWNS, _MOST_UNKNOWNS = 500, 1500
+_LEAST_EPSILON, _MOST_STEPS = 1e-14, 3000
+# A chance that is only the path's ε over a loss.
+_NEVER = 1e-10
+# λ times the range of the rewards at the first rung, the factor from one to the next, and their number.
+_FIRST_SHARPNESS, _RUNG, _RUNGS = 10.0, 10.0, 14
+
+
+class _Traces(NamedTuple):
+    """Where the path ended, or else the last λ and the traces of its answer."""
+
+    on_path: Any
+    of_rung: Any
+
+
+def _pair(lead: Array, epsilon: Array) -> Array:
+    """The root x > 0 of x (x − lead) = ε, without cancelling. An action's lead is its chance less its loss."""
+    larger = (jnp.where(lead > 0, lead, -lead) + jnp.sqrt(lead**2 + 4 * epsilon)) / 2
+    return jnp.where(lead > 0, larger, epsilon / larger)
+
+
+def _policy_on_path(equations: Equations, y: Array) -> tuple[Array, Array, Array]:
+    """x, the chances [S, A] and the losses V − Q, from y = (x, the leads [S · A], −log ε)."""
+    size, allowed = unknowns(equations.game), equations.game.allowed
+    leads, epsilon = y[size:-1].reshape(allowed.shape), jnp.exp(-y[-1])
+    return y[:size], jnp.where(allowed, _pair(leads, epsilon), 0), jnp.where(allowed, _pair(-leads, epsilon), leads)
+
+
+def _gap(equations: Equations, y: Array) -> Array:
+    x, chances, losses = _policy_on_path(equations, y)
+    (kernel, q_values), values, epsilon = equations.scaled_q_values(x), equations.parts(x)[1], jnp.exp(-y[-1])
+    best, start = values + values.mean(), equations.sight.balanced(as_float(equations.game.initial_distribution))
+    # The first restarts go everywhere, which keeps the path clear of the corners.
+    anchor = start + epsilon * (1 / len(start) - start)
+    # The equations of the values are those of the losses, so in their place each state's chances must sum to 1.
+    gap = equations.gap_under(x, kernel, normalised(chances), best + chances.sum(-1) - 1, anchor, epsilon)
+    return jnp.concatenate([gap, (losses - jnp.where(equations.game.allowed, best[:, None] - q_values, 0)).ravel()])
+
+
+@functools.partial(jax.jit, static_argnames="entries")
+def _path(game: TabularGame, most_steps: Any, entries: int) -> tuple[Array, Array, Array, Array]:
+    """μ, π, the drift, and the y where the path ended."""
+    equations, size = Equations.of(game, 1.0), game.num_states
+    # At ε = 1 agents play nearly at random, and each action loses about as much as there are actions.
+    counts = as_float(game.allowed.sum(-1, keepdims=True))
+    x = equations.point(equations.standing(jnp.full(size, 1 / size)), jnp.broadcast_to(counts, game.allowed.shape))
+    x = x.at[size : 2 * size].set(counts[:, 0] - counts.mean() + counts.mean() / (2 - equations.discount))
+    start = jnp.concatenate([x, jnp.where(game.allowed, 1 / counts - counts, 0).ravel(), jnp.zeros(1)])
+    end, tolerance = -math.log(_LEAST_EPSILON), equations.rounding**0.7
+    trace = continuation.traced(
+        functools.partial(_gap, equations), start, end, tolerance, tolerance, most_steps, entries
+    )
+    x, chances, _ = _policy_on_path(equations, trace.y)
+    # What is left of the way shrinks no more slowly than √ε.
+    of_mass, _, of_field = equations.parts(trace.tangent[: len(x)])
+    drift = 2 * jnp.maximum(jnp.abs(of_mass).sum(), jnp.abs(of_field).sum()) / jnp.abs(trace.tangent[-1])
+    return equations.standing_in(x)[:size], normalised(jnp.where(chances < _NEVER, 0, chances)), drift, trace.y
+
+
+def _tables_at(equations: Equations, mean_field: Array, policy: Array) -> tuple[Any, Array, Array]:
+    """The kernel, and the scaled rewards and Q*, while a population plays a policy."""
+    kernel, rewards = equations.tables(equations.field_in(equations.standing(mean_field, policy)))
+    return kernel, rewards, optimal_q_values(kernel, rewards, equations.discount)
+
+
+@jax.jit
+def _judged(game: TabularGame, mean_field: Array, policy: Array, drift: Array, tolerance: Array) -> tuple[Any, Array]:
+    """A pair as an answer, and by what factor it misses the worst of its limits."""
+    equations, sight, is_fine = Equations.of(game, 1.0), game.sight, game.initial_distribution.dtype == jnp.float64
+    mean_field, policy, drift = sight.balanced(as_float(mean_field)), normalised(as_float(policy)), sight.count * drift
+    kernel, rewards, q_values = _tables_at(equations, mean_field, policy)
+    gains = sight.mean(mean_field, deviation_gains(kernel, q_values, equations.discount, policy))
+    # A game of one state has no range of values, so a little of what the crowd does to the best rewards counts too.
+    elsewhere = equations.tables(sight.field(as_float(game.even_law())))[1]
+    sizes = jnp.abs(rewards.max(-1) + equations.offset / equations.scale) * equations.rounding / _MOST_GAIN[is_fine]
+    least = (1e-3 * jnp.abs(elsewhere.max(-1) - rewards.max(-1)) + 100 * sizes).max() / (1 - equations.discount)
+    spread = jnp.ptp(sight.by_population(q_values.max(-1)), axis=-1).reshape(sight.leading)
+    residual = sight.count * step_residual(kernel, policy, mean_field)
+    by_gain = jnp.where(gains <= 0, 0, gains / (_MOST_GAIN[is_fine] * jnp.maximum(spread, least))).max()
+    miss = jnp.stack([by_gain, residual / tolerance, drift / jnp.maximum(_MOST_DRIFT[is_fine], tolerance)]).max()
+    answer = Equilibrium(
+        **tables_of(equations, mean_field, policy, q_values, policy_mean(policy, rewards)),
+        residual=jnp.nan_to_num(residual, nan=jnp.inf),
+        converged=miss <= 1,
+        drift=jnp.nan_to_num(as_float(drift), nan=jnp.inf),
+        cause=jnp.where(miss <= 1, SOLVED, jnp.where(jnp.isnan(q_values).any(), NOT_FINITE, NO_NASH)),
+        regret_share=regret_share(policy, q_values, mean_field),
+        uncertainty=as_float(0),
+    )
+    return narrowed(game, answer), jnp.nan_to_num(miss, nan=jnp.inf)
+
+
+def _by_path(game: TabularGame, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, Any, _Traces]:
+    with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
+        entries = linear.table_entries(game)
+    *found, y = _path(game, _MOST_STEPS if max_steps is None else max_steps, entries)
+    return *fetched(_judged(game, *found, tolerance)), _Traces(narrowed(game, y), None)
+
+
+class _Climb(NamedTuple):
+    """The best answer so far, its miss and its traces; and the last rung's law, λ and number."""
+
+    best: tuple[Equilibrium, Any, _Traces]
+    law: Any
+    inverse_temperature: Any
+    rung: Any
+
+
+def _by_rungs(game: TabularGame, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, Any, _Traces]:
+    xp, sight = namespace(game), fetched(game.sight)
+
+    def max_move(change: Any) -> Any:
+        return xp.maximum(xp.abs(sight.states(change)).sum(), xp.abs(sight.field(change)).sum())
+
+    def climbed(law: Any, inverse_temperature: Any, rung: Any) -> _Climb:
+        found, traces = BOLTZMANN.solve(game, Concept(inverse_temperature), law, tolerance, max_steps)
+        after = sight.law(found.mean_field, found.policy).astype(float)
+        # The way that is left shrinks like 1 / λ.
+        drift = xp.inf if law is None else max_move(after - law) / (_RUNG - 1)
+        judged = fetched(_judged(game, found.mean_field, found.policy, xp.where(rung > 0, drift, xp.inf), tolerance))
+        # Rounding blurs the sharpest answers a little, but past one that is lost, the next would be too.
+        rung = xp.where(found.drift < _MOST_DRIFT[False], rung + 1, _RUNGS)
+        traces = _Traces(None, narrowed(game, (xp.asarray(inverse_temperature), traces)))
+        return _Climb((*judged, traces), after, inverse_temperature, rung)
+
+    def climb(last: _Climb) -> _Climb:
+        after = climbed(last.law, _RUNG * last.inverse_temperature, last.rung)
+        return after._replace(best=select(after.best[1] <= last.best[1], after.best, last.best))
+
+    first = climbed(guess, _FIRST_SHARPNESS / fetched(_scale(game)), xp.int64(0))
+    return repeat(lambda last: (last.best[1] > 1) & (last.rung < _RUNGS), climb, first).best
+
+
+@jax.jit
+def _scale(game: TabularGame) -> Array:
+    return Equations.of(game, 1.0).scale
+
+
+def _solve(game: TabularGame, _: Concept, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, _Traces]:
+    size = unknowns(game) + game.allowed.size
+    # The path takes no notice of a guess.
+    ways = [_by_path, _by_rungs] if size <= _FEW_UNKNOWNS and guess is None else [_by_rungs, _by_path]
+    answer, miss, traces = ways[0](game, guess, tolerance, max_steps)
+    # Under a transformation, the second way would be compiled and run for every game.
+    if namespace(game) is np and miss > 1 and size <= _MOST_UNKNOWNS:
+        other = ways[1](game, guess, tolerance, max_steps)
+        answer, miss, traces = other if other[1] < miss else (answer, miss, traces)
+    return answer, traces
+
+
+def _with_derivatives(game: TabularGame, _: Concept, traces: _Traces) -> dict[str, Any]:
+    """By the implicit function theorem, at the last ε or λ."""
+    if traces.on_path is None:
+        return BOLTZMANN.moving(game, Concept(traces.of_rung[0]), traces.of_rung[1])
+    equations, y = Equations.of(game, 1.0), as_float(traces.on_path)
+
+    def invert(slope: linear.Linear, right: Array) -> Array:
+        return solution(jax.vmap(slope, out_axes=1)(jnp.eye(len(right))), right)
+
+    root = lax.custom_root(lambda z: _gap(equations, jnp.append(z, y[-1])), y[:-1], lambda _, z: z, invert)
+    x, chances, _ = _policy_on_path(equations, jnp.append(root, y[-1]))
+    (mean_field, values, field), policy = equations.parts(x), normalised(chances)
+    rewards, q_values = equations.tables(field)[1], equations.scaled_q_values(x)[1]
+    # Q is that of h, which leaves out what all values share.
+    q_values += equations.discount * values.mean() / (1 - equations.discount)
+    return narrowed(game, tables_of(equations, mean_field, policy, q_values, policy_mean(policy, rewards)))
+
+
+NASH = Method(_solve, _with_derivatives)

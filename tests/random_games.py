@@ -109,7 +109,7 @@ def seen_reward(mean_field, params):
 
 
 def game_of_kind(kind, seed, sizes=((5, 3), (12, 4)), strength=1.0):
-    """(game, λ): a dense game whose moves and rewards both follow what it sees. "all" is populations with statistics."""
+    """(game, λ): a dense game whose moves and rewards follow what it sees. "all" is populations with statistics."""
     rng = np.random.default_rng([seed, NEW_KINDS.index(kind)])
     states, actions = sizes[seed % len(sizes)]
     leading = (2 + seed % 2,) if kind in ("populations", "all") else ()

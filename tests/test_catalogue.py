@@ -98,9 +98,11 @@ def test_each_game_has_a_config(name):
 
 @pytest.mark.parametrize("name", sj.games.CATALOGUE)
 def test_a_game_serves_both_precisions_in_one_process(name):
-    tables = jax.jit(
-        lambda game: (game.kernel(game.initial_distribution).weights, game.rewards(game.initial_distribution))
-    )
+    @jax.jit
+    def tables(game):
+        seen = game.stacked().some_mean_field()
+        return game.kernel(seen).weights, game.rewards(seen)
+
     game = sj.games.CATALOGUE[name]()
     fine = jax.device_get(tables(game))
     jax.config.update("jax_enable_x64", False)

@@ -24,7 +24,10 @@ def saved(tmp_path_factory):
 
 def test_the_ranking_is_by_median_with_the_interval_of_a_plain_bootstrap(saved):
     errors, table = saved[1]["mean_field_error"].values.reshape(6, 13), report.ranking(saved[1])
-    assert table.index.tolist() == np.argsort(np.median(errors, 1)).tolist()
+    # The learners compete within each of the game's three settings.
+    winners = np.median(errors, 1).reshape(2, 3).argsort(0)
+    assert table.index.tolist() == (3 * winners + np.arange(3)).T.ravel().tolist()
+    assert table["median_rank"].tolist() == [1, 2] * 3
     resampled = np.median(errors[:, np.random.default_rng(0).integers(13, size=(50_000, 13))], -1)
     expected = np.quantile(resampled, [0.025, 0.975], axis=1, method="nearest").T
     np.testing.assert_allclose(table.sort_index()[["median_low", "median_high"]], expected)
@@ -33,7 +36,7 @@ def test_the_ranking_is_by_median_with_the_interval_of_a_plain_bootstrap(saved):
 def test_failed_runs_count_against_a_setting_and_no_model_means_the_residual(saved):
     results, best = saved[1].copy(deep=True), report.ranking(saved[1]).index[0]
     results["not_finite"].values.reshape(6, 13)[best, :8] = True
-    assert report.ranking(results).index[-1] == best
+    assert report.ranking(results).index[1] == best
     blind = report.ranking(saved[1].drop_vars("mean_field_error")).sort_index()
     np.testing.assert_allclose(blind["median"], saved[1]["response_gap"].median("seed").values.ravel())
 
@@ -92,6 +95,27 @@ def test_plots_draw_on_the_axes_that_they_are_given(saved):
     medians = results["mean_field_error"].median("seed")
     np.testing.assert_allclose(first.images[0].get_array(), medians.sortby("learner"))
     assert report.plot_ranking(results, second) is second
-    np.testing.assert_allclose(second.lines[0].get_xdata(), np.sort(medians.values.ravel()))
+    np.testing.assert_allclose(second.lines[0].get_xdata(), np.sort(medians.values, 0).T.ravel())
     assert report.plot_error(results, third, against="seconds") is third
     assert len(third.lines) == 6
+
+
+def test_a_games_settings_are_plotted_over_the_exact_curve_and_not_ranked(saved, tmp_path):
+    results = saved[1].sel(learner=[SCRIPT])
+    page = report.write_report(results, tmp_path).read_text("utf-8")
+    assert "How the equilibrium moves" in page
+    assert not re.search(r"best setting|best first|does best|>rank<", page)
+    assert report.ranking(results)["recovery"].tolist() == [0.1, 0.3, 0.5]
+    learned, exact = report.plot_statics(results, "recovery").lines
+    np.testing.assert_allclose(learned.get_ydata(), results["welfare"].median("seed")[0], rtol=1e-6)
+    games = (sj.games.sis(recovery=recovery) for recovery in exact.get_xdata())
+    expected = [sj.exact.welfare(game, *sj.solve(game, 3.0)[1::-1]) for game in games]
+    np.testing.assert_allclose(exact.get_ydata(), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="setting of the game"):
+        report.plot_statics(saved[1], "learner")
+
+
+def test_stored_results_that_do_not_list_the_games_keys_are_read_alike(saved):
+    results = saved[1].copy()
+    results.attrs = {name: value for name, value in results.attrs.items() if name != "game_keys"}
+    assert report.ranking(results).equals(report.ranking(saved[1]))

@@ -42,7 +42,7 @@ class Equations(NamedTuple):
     entropy: Array | None = None
 
     @classmethod
-    def of(cls, game: TabularGame, inverse_temperature: Array, entropy: Array | None = None) -> "Equations":
+    def of(cls, game: TabularGame, inverse_temperature: Any = 1.0, entropy: Array | None = None) -> "Equations":
         # A ramp, since a reward that depends on μ alone is flat at the uniform one.
         size, sight = game.sight.law_size, game.sight
         ramp = sight.of_law(as_float(sight.balanced((np.arange(size) + size / 2) * game.even_law())))
@@ -101,7 +101,7 @@ class Equations(NamedTuple):
         rewards = (jnp.where(self.game.allowed, rewards, 0) - self.offset) / self.scale
         return kernel, jnp.where(self.game.allowed, rewards, -jnp.inf)
 
-    def q_values(self, kernel: Kernel, rewards: Array, guess: Array | None = None, level: ArrayLike = 1.0) -> Array:
+    def q_values(self, kernel: Kernel, rewards: Array, guess: Array | None = None, level: Any = 1.0) -> Array:
         """Those that agents choose by [S, A], at a share of λ."""
         sharpness = None if self.entropy is None else level * self.sharpness
         return chosen_q_values(kernel, rewards, self.discount, sharpness, guess)

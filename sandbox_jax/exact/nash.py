@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core.bellman import deviation_gains, optimal_q_values
-from sandbox_jax.core.linear import solution
 from sandbox_jax.core.operators import as_float, normalised, policy_mean, regret_share, select
 from sandbox_jax.exact import continuation, linear
 from sandbox_jax.exact.control import fetched, namespace, repeat
@@ -30,8 +29,8 @@ _MOST_GAIN, _MOST_DRIFT = {False: 1e-4, True: 1e-6}, {False: 1e-3, True: 1e-5}
 # The path's Jacobian is dense. Up to so many unknowns it is the first way, and up to so many the second.
 _FEW_UNKNOWNS, _MOST_UNKNOWNS = 500, 1500
 _LEAST_EPSILON, _MOST_STEPS = 1e-14, 3000
-# A chance that is only the path's ε over a loss.
-_NEVER = 1e-10
+# A smaller chance is rounding.
+_NEVER = 1e-13
 # λ times the range of the rewards at the first rung, the factor from one to the next, and their number.
 _FIRST_SHARPNESS, _RUNG, _RUNGS = 10.0, 10.0, 14
 
@@ -70,7 +69,7 @@ def _gap(equations: Equations, y: Array) -> Array:
 @functools.partial(jax.jit, static_argnames="entries")
 def _path(game: TabularGame, most_steps: Any, entries: int) -> tuple[Array, Array, Array, Array]:
     """μ, π, the drift, and the y where the path ended."""
-    equations, size = Equations.of(game, 1.0), game.num_states
+    equations, size = Equations.of(game), game.num_states
     # At ε = 1 agents play nearly at random, and each action loses about as much as there are actions.
     counts = as_float(game.allowed.sum(-1, keepdims=True))
     x = equations.point(equations.standing(jnp.full(size, 1 / size)), jnp.broadcast_to(counts, game.allowed.shape))
@@ -80,11 +79,12 @@ def _path(game: TabularGame, most_steps: Any, entries: int) -> tuple[Array, Arra
     trace = continuation.traced(
         functools.partial(_gap, equations), start, end, tolerance, tolerance, most_steps, entries
     )
-    x, chances, _ = _policy_on_path(equations, trace.y)
-    # What is left of the way shrinks no more slowly than √ε.
-    of_mass, _, of_field = equations.parts(trace.tangent[: len(x)])
-    drift = 2 * jnp.maximum(jnp.abs(of_mass).sum(), jnp.abs(of_field).sum()) / jnp.abs(trace.tangent[-1])
-    return equations.standing_in(x)[:size], normalised(jnp.where(chances < _NEVER, 0, chances)), drift, trace.y
+    # The rest of the way is a step along the tangent to ε = 0; or two, where an action that ties is not played.
+    rest = trace.tangent / trace.tangent[-1]
+    (x, chances, _), (of_x, of_chances, _) = jax.jvp(functools.partial(_policy_on_path, equations), (trace.y,), (rest,))
+    (of_mass, _, of_field), chances = equations.parts(of_x), chances + of_chances
+    drift = jnp.maximum(jnp.abs(of_mass).sum(), jnp.abs(of_field).sum())
+    return equations.standing_in(x + of_x)[:size], normalised(jnp.where(chances < _NEVER, 0, chances)), drift, trace.y
 
 
 def _tables_at(equations: Equations, mean_field: Array, policy: Array) -> tuple[Any, Array, Array]:
@@ -94,9 +94,14 @@ def _tables_at(equations: Equations, mean_field: Array, policy: Array) -> tuple[
 
 
 @jax.jit
-def _judged(game: TabularGame, mean_field: Array, policy: Array, drift: Array, tolerance: Array) -> tuple[Any, Array]:
-    """A pair as an answer, and by what factor it misses the worst of its limits."""
-    equations, sight, is_fine = Equations.of(game, 1.0), game.sight, game.initial_distribution.dtype == jnp.float64
+def _judged(
+    game: TabularGame, mean_field: Array, policy: Array, drift: Array, unsettled: Array, tolerance: Array
+) -> tuple[Any, Array]:
+    """A pair as an answer, and its miss: the factor by which it breaks a limit, or if it keeps them, its drift.
+
+    μ may be so far `unsettled` from where π would take it, which a chain that mixes slowly hides from the residual.
+    """
+    equations, sight, is_fine = Equations.of(game), game.sight, game.initial_distribution.dtype == jnp.float64
     mean_field, policy, drift = sight.balanced(as_float(mean_field)), normalised(as_float(policy)), sight.count * drift
     kernel, rewards, q_values = _tables_at(equations, mean_field, policy)
     gains = sight.mean(mean_field, deviation_gains(kernel, q_values, equations.discount, policy))
@@ -107,24 +112,25 @@ def _judged(game: TabularGame, mean_field: Array, policy: Array, drift: Array, t
     spread = jnp.ptp(sight.by_population(q_values.max(-1)), axis=-1).reshape(sight.leading)
     residual = sight.count * step_residual(kernel, policy, mean_field)
     by_gain = jnp.where(gains <= 0, 0, gains / (_MOST_GAIN[is_fine] * jnp.maximum(spread, least))).max()
-    miss = jnp.stack([by_gain, residual / tolerance, drift / jnp.maximum(_MOST_DRIFT[is_fine], tolerance)]).max()
+    miss = jnp.stack([by_gain, residual / tolerance, unsettled / jnp.maximum(_MOST_DRIFT[is_fine], tolerance)]).max()
     answer = Equilibrium(
         **tables_of(equations, mean_field, policy, q_values, policy_mean(policy, rewards)),
-        residual=jnp.nan_to_num(residual, nan=jnp.inf),
+        residual=jnp.where(jnp.isnan(residual), jnp.inf, residual),
         converged=miss <= 1,
-        drift=jnp.nan_to_num(as_float(drift), nan=jnp.inf),
+        drift=jnp.fmin(as_float(drift), 2 * sight.count),
         cause=jnp.where(miss <= 1, SOLVED, jnp.where(jnp.isnan(q_values).any(), NOT_FINITE, NO_NASH)),
         regret_share=regret_share(policy, q_values, mean_field),
         uncertainty=as_float(0),
     )
-    return narrowed(game, answer), jnp.nan_to_num(miss, nan=jnp.inf)
+    return narrowed(game, answer), jnp.where(miss <= 1, jnp.minimum(drift, 1), jnp.nan_to_num(miss, nan=jnp.inf))
 
 
 def _by_path(game: TabularGame, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, Any, _Traces]:
     with jax.enable_x64(game.initial_distribution.dtype == jnp.float64):
         entries = linear.table_entries(game)
-    *found, y = _path(game, _MOST_STEPS if max_steps is None else max_steps, entries)
-    return *fetched(_judged(game, *found, tolerance)), _Traces(narrowed(game, y), None)
+    mean_field, policy, drift, y = _path(game, _MOST_STEPS if max_steps is None else max_steps, entries)
+    answer, miss = fetched(_judged(game, mean_field, policy, drift, drift, tolerance))
+    return answer, miss, _Traces(narrowed(game, y), None)
 
 
 class _Climb(NamedTuple):
@@ -147,23 +153,25 @@ def _by_rungs(game: TabularGame, guess: Any, tolerance: Any, max_steps: Any) -> 
         after = sight.law(found.mean_field, found.policy).astype(float)
         # The way that is left shrinks like 1 / λ.
         drift = xp.inf if law is None else max_move(after - law) / (_RUNG - 1)
-        judged = fetched(_judged(game, found.mean_field, found.policy, xp.where(rung > 0, drift, xp.inf), tolerance))
+        drift = xp.where(rung > 0, drift, xp.inf)
+        answer, miss = fetched(_judged(game, found.mean_field, found.policy, drift, found.drift, tolerance))
         # Rounding blurs the sharpest answers a little, but past one that is lost, the next would be too.
         rung = xp.where(found.drift < _MOST_DRIFT[False], rung + 1, _RUNGS)
         traces = _Traces(None, narrowed(game, (xp.asarray(inverse_temperature), traces)))
-        return _Climb((*judged, traces), after, inverse_temperature, rung)
+        return _Climb((answer, miss, traces), after, inverse_temperature, rung)
 
     def climb(last: _Climb) -> _Climb:
         after = climbed(last.law, _RUNG * last.inverse_temperature, last.rung)
         return after._replace(best=select(after.best[1] <= last.best[1], after.best, last.best))
 
+    near = _MOST_DRIFT[game.initial_distribution.dtype == jnp.float64] / 10
     first = climbed(guess, _FIRST_SHARPNESS / fetched(_scale(game)), xp.int64(0))
-    return repeat(lambda last: (last.best[1] > 1) & (last.rung < _RUNGS), climb, first).best
+    return repeat(lambda last: (last.best[1] > near) & (last.rung < _RUNGS), climb, first).best
 
 
 @jax.jit
 def _scale(game: TabularGame) -> Array:
-    return Equations.of(game, 1.0).scale
+    return Equations.of(game).scale
 
 
 def _solve(game: TabularGame, _: Concept, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, _Traces]:
@@ -178,14 +186,14 @@ def _solve(game: TabularGame, _: Concept, guess: Any, tolerance: Any, max_steps:
     return answer, traces
 
 
-def _with_derivatives(game: TabularGame, _: Concept, traces: _Traces) -> dict[str, Any]:
+def _with_derivatives(game: TabularGame, concept: Concept, traces: _Traces) -> dict[str, Any]:
     """By the implicit function theorem, at the last ε or λ."""
     if traces.on_path is None:
         return BOLTZMANN.moving(game, Concept(traces.of_rung[0]), traces.of_rung[1])
-    equations, y = Equations.of(game, 1.0), as_float(traces.on_path)
+    equations, y = Equations.of(game), as_float(traces.on_path)
 
     def invert(slope: linear.Linear, right: Array) -> Array:
-        return solution(jax.vmap(slope, out_axes=1)(jnp.eye(len(right))), right)
+        return jnp.linalg.solve(jax.vmap(slope, out_axes=1)(jnp.eye(len(right))), right)
 
     root = lax.custom_root(lambda z: _gap(equations, jnp.append(z, y[-1])), y[:-1], lambda _, z: z, invert)
     x, chances, _ = _policy_on_path(equations, jnp.append(root, y[-1]))

@@ -100,7 +100,8 @@ def welfare_gap(game: Game, inverse_temperature: Any = math.inf, *, weights: Any
     """
     equilibrium = solve(model_of(game, "welfare_gap"), inverse_temperature)
     policy = jnp.where(equilibrium.converged, equilibrium.policy, normalised(as_float(game.allowed)))
-    optimum = social_optimum(game, weights=weights, **{"initial_policy": policy} | options)
+    options.setdefault("initial_policy", policy)
+    optimum = social_optimum(game, weights=weights, **options)
     gap = (as_float(_checked_weights(game, weights)) * jnp.ravel(optimum.welfare - equilibrium.welfare)).sum()
     return WelfareGap(jnp.where(equilibrium.converged, gap, jnp.nan), equilibrium, optimum)
 
@@ -156,7 +157,7 @@ def _outcome(equations: Equations, policy: Array, z: Array, restart: Any) -> _Ou
 
 def _ascended(game: TabularGame, logits: Array, weights: Array, steps: int) -> tuple[Array, Array, Array]:
     """From the best of some starts [starts, S, A], the last policy and its z; and the welfare that each reached."""
-    equations, (logits, weights) = Equations.of(game, 1.0), map(as_float, (logits, weights))
+    equations, (logits, weights) = Equations.of(game), map(as_float, (logits, weights))
     sizes, restarts = (
         np.geomspace(1, _LAST_STEP / _FIRST_STEP, steps),
         np.geomspace(_FIRST_RESTART, _LAST_RESTART, steps),
@@ -172,7 +173,7 @@ def _ascended(game: TabularGame, logits: Array, weights: Array, steps: int) -> t
         outcome = _outcome(equations, policy_of(logits), z, restart)
         return (weights * outcome.welfare).sum(), outcome
 
-    def step(loop: tuple[Any, ...], pace: tuple[Array, Array]) -> tuple[tuple[Any, ...], None]:
+    def step(loop: Any, pace: Any) -> tuple[Any, None]:
         logits, z, state, best = loop
         (value, outcome), slope = jax.value_and_grad(worth, has_aux=True)(logits, z, pace[1])
         # A policy under which no stationary law was found leaves the last good one in place.
@@ -192,7 +193,7 @@ def _ascended(game: TabularGame, logits: Array, weights: Array, steps: int) -> t
 
 
 def _evaluated(game: TabularGame, policy: Array, z: Array) -> tuple[Any, ...]:
-    equations, policy = Equations.of(game, 1.0), normalised(as_float(policy))
+    equations, policy = Equations.of(game), normalised(as_float(policy))
     _, mean_field, welfare, residual = _outcome(equations, policy, as_float(z), _LAST_RESTART)
     welfare = (equations.scale * welfare + equations.offset).reshape(game.sight.leading)
     return narrowed(game, (mean_field, policy, welfare, game.sight.statistics_of(mean_field, policy), residual))
@@ -204,4 +205,4 @@ def _optimum(game: TabularGame, logits: Array, weights: Array, steps: int) -> Op
         *lax.stop_gradient((game, logits, weights))
     )
     # By the envelope theorem, the optimal welfare changes with the game as if the policy stood still.
-    return Optimum(*in_float64(_evaluated)(game, policy, z), found)
+    return Optimum._make([*in_float64(_evaluated)(game, policy, z), found])

@@ -56,8 +56,11 @@ def solve(
 
 def in_form_of(game: Game, found: Equilibrium) -> Equilibrium:
     """The stacked game's equilibrium, as that of the game that was given."""
-    tables = game.split_law(found.mean_field), game.split(found.policy), game.split(found.q_values)
-    return Equilibrium(*tables, *found[len(tables) :])
+    return found._replace(
+        mean_field=game.split_law(found.mean_field),
+        policy=game.split(found.policy),
+        q_values=game.split(found.q_values),
+    )
 
 
 def solve_with_tables(

@@ -64,7 +64,7 @@ def each_own(name: str, given: Any, populations: tuple[str, ...]) -> list[Any]:
         if set(given) != set(populations):
             raise ValueError(f"{name} is for {validation.shown(list(given))}: the populations are {list(populations)}.")
         return [given[each] for each in populations]
-    count = len(given) if isinstance(given, Sequence) or getattr(given, "ndim", 0) else 1
+    count = len(given) if isinstance(given, Sequence) or np.ndim(given) else 1
     if count != len(populations) or not hasattr(given, "__getitem__"):
         found = f"has shape {given.shape}" if hasattr(given, "shape") else f"has {count} entries"
         raise ValueError(f"{name} {found}: it needs a first axis of {len(populations)}, one for each population.")

@@ -189,7 +189,7 @@ def tabular_game(
     table = declared(sees, known, names)
     # Sizes are those of one population.
     own = [each[0] if names and hasattr(each, "ndim") else each for each in (transition, reward, table)]
-    state_labels = state_labels or _count_states(*own[:2], own[2] if names or successors is None else successors)
+    state_labels = state_labels or _count_states(own[0], own[1], own[2] if names or successors is None else successors)
     size, params = state_labels.size, base.checked_params(params, rules or {}, known)
     told = (each.shape[1] for each in own if getattr(each, "ndim", 0) > 1)
     sight = sight_of(sees, table, size, action_labels.size if action_labels else next(told, None), names)

@@ -9,6 +9,7 @@ from .page import write_report
 from .plots import plot_error, plot_heat_map, plot_ranking
 from .population import plot_together, together_figure
 from .rankings import ranking, runs_table
+from .statics import plot_statics, statics_figure
 from .table import print_summary
 
 __all__ = [
@@ -18,11 +19,13 @@ __all__ = [
     "plot_error",
     "plot_heat_map",
     "plot_ranking",
+    "plot_statics",
     "plot_together",
     "print_summary",
     "ranking",
     "runs_table",
     "save_figures",
+    "statics_figure",
     "together_figure",
     "within_episode_figure",
     "write_report",

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from sandbox_jax.report.plots import plot_band
@@ -16,7 +16,7 @@ _MOST_LEVELS = 2
 _MOST_LABELLED_CELLS = 49
 
 
-def draw_mean_field(figure: Figure, setting: xr.Dataset) -> None:
+def draw_mean_field(figure: Figure | SubFigure, setting: xr.Dataset) -> None:
     learned = spread(setting["mean_field"].values)
     exact = spread(setting["exact_mean_field"].values)[1] if "exact_mean_field" in setting else None
     coordinates = {
@@ -41,7 +41,7 @@ def draw_mean_field(figure: Figure, setting: xr.Dataset) -> None:
 
 
 def _draw_maps(
-    figure: Figure,
+    figure: Figure | SubFigure,
     coordinates: dict[str, np.ndarray],
     learned: np.ndarray,
     exact: np.ndarray | None,

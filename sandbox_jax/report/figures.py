@@ -1,5 +1,6 @@
 """Figures of a sweep's results. Lines are medians over seeds, and bands hold the middle 80% of them."""
 
+import functools
 import io
 import re
 import textwrap
@@ -17,8 +18,10 @@ from matplotlib.figure import Figure
 
 from sandbox_jax.report.distribution import draw_mean_field
 from sandbox_jax.report.plots import plot_error
-from sandbox_jax.report.settings import best_settings, first_seeds, label, one_setting, spread, tidy
+from sandbox_jax.report.settings import best_settings, first_seeds, game_parameters, label, one_setting, spread, tidy
+from sandbox_jax.report.statics import statics_figure
 from sandbox_jax.storage import files
+from sandbox_jax.storage.outline import POPULATION
 from sandbox_jax.storage.store import FIGURE_PATTERNS
 
 # Each setting's figures take about a second.
@@ -39,6 +42,8 @@ def drawn_figures(results: xr.Dataset, mapping: Callable[..., Iterator[Any]] = m
     results = tidy(results)
     of_error = () if "history_mean_field_error" in results else ("history_mean_field",)
     jobs: dict[str, tuple[Any, xr.Dataset]] = {"error": (error_figure, _with_only(results, *of_error))}
+    for name in game_parameters(results)[:_MOST_SETTINGS_DRAWN]:
+        jobs[f"statics-{name}"] = functools.partial(statics_figure, x=name), _with_only(results)
     for place, setting in enumerate(best_settings(results, _MOST_SETTINGS_DRAWN), 1):
         name = ("learner=" if "learner" in setting.coords else "") + label(setting, "-")
         # A label is the user's text, and may hold what a file's name cannot.
@@ -101,7 +106,14 @@ def mean_field_figure(setting: xr.Dataset) -> Figure:
     """The learned mean field beside the exact one, for one setting, laid out as its states suggest."""
     setting = one_setting(setting)
     figure = _figure(setting, "Mean field")
-    draw_mean_field(figure, setting)
+    if POPULATION not in setting.dims:
+        draw_mean_field(figure, setting)
+        return figure
+    names = setting[POPULATION].values
+    figure.set_figheight(1 + 3.5 * len(names))
+    for part, name in zip(figure.subfigures(len(names), squeeze=False)[:, 0], names, strict=True):
+        part.suptitle(name, parse_math=False, fontweight="bold")
+        draw_mean_field(part, setting.sel({POPULATION: name}))
     return figure
 
 

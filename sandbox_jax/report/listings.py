@@ -14,7 +14,8 @@ from rich.text import Text
 from sandbox_jax.core.messages import describe_regret, describe_uncertainty
 from sandbox_jax.exact.solver import CAUSES
 from sandbox_jax.games import CATALOGUE
-from sandbox_jax.report.settings import label
+from sandbox_jax.report.settings import label, member_names
+from sandbox_jax.storage.outline import POPULATION, STATISTIC
 
 _MOST_STATES = 30
 _MOST_ACTIONS = 4
@@ -48,7 +49,19 @@ def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
             f"{cause}{describe_regret(float(equilibrium['regret_share']))}"
         )
     )
-    states, actions = _names(equilibrium, "state"), _names(equilibrium, "action")
+    if POPULATION not in equilibrium.dims:
+        _print_population(equilibrium, "", console)
+    for name in equilibrium[POPULATION].values if POPULATION in equilibrium.dims else ():
+        _print_population(equilibrium.sel({POPULATION: name}, drop=True), f"{name}: ", console)
+
+
+def _print_population(equilibrium: xr.Dataset, title: str, console: Console) -> None:
+    numbers = {"welfare": equilibrium["welfare"]}
+    if "statistics" in equilibrium:
+        names = (name if isinstance(name, str) else f"statistic {name}" for name in equilibrium[STATISTIC].values)
+        numbers |= dict(zip((f"mean {name}" for name in names), equilibrium["statistics"], strict=True))
+    console.print(Text(title + ", ".join(f"{name} {float(value):.6g}" for name, value in numbers.items())))
+    states, actions = member_names(equilibrium, "state"), member_names(equilibrium, "action")
     mean_field, policy = equilibrium["mean_field"].values, equilibrium["policy"].values
     few_actions = len(actions) <= _MOST_ACTIONS
     table = Table(box=box.SIMPLE_HEAD)
@@ -62,16 +75,3 @@ def print_equilibrium(equilibrium: xr.Dataset, console: Console) -> None:
         cells = [f"{share:.4f}" for share in row] if few_actions else [actions[row.argmax()], f"{row.max():.4f}"]
         table.add_row(*map(Text, (states[state], f"{mean_field[state]:.6f}", *cells)))
     console.print(table)
-
-
-def _names(results: xr.Dataset, dim: str) -> list[str]:
-    axes = {
-        str(name).removeprefix(f"{dim}_"): values.values
-        for name, values in results[dim].coords.items()
-        if values.dims == (dim,) and name != dim
-    }
-    if not axes:
-        return [str(name) for name in results[dim].values]
-    return [
-        " ".join(f"{axis}={values[index]:.4g}" for axis, values in axes.items()) for index in range(results.sizes[dim])
-    ]

@@ -15,10 +15,12 @@ from matplotlib.figure import Figure
 from sandbox_jax.core.messages import describe_regret
 from sandbox_jax.report import plots
 from sandbox_jax.report.figures import mean_field_figure, png_of
-from sandbox_jax.report.rankings import failures, ranking, runs_table
+from sandbox_jax.report.rankings import best_of_learner, failures, ranking, runs_table
 from sandbox_jax.report.settings import (
     at_place,
+    described,
     floor_text,
+    game_parameters,
     label,
     parameters,
     score_title,
@@ -27,6 +29,7 @@ from sandbox_jax.report.settings import (
     tidy,
     uncertainty_text,
 )
+from sandbox_jax.report.statics import statics_figure
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage import files, store
 from sandbox_jax.storage.results import unlike_versions
@@ -69,6 +72,8 @@ def _page(results: xr.Dataset, table_file: str) -> str:
         measured="mean_field_error" in results,
         uncertainty=uncertainty_text(results),
         settings=len(ranked),
+        games=_over_games(results, ranked),
+        is_ranked=ranked["median_rank"].max() > 1,
         seeds=results.sizes["seed"],
         runs=results["finished"].size,
         finished=finished,
@@ -96,6 +101,23 @@ def _page(results: xr.Dataset, table_file: str) -> str:
     )
 
 
+def _over_games(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
+    """If the game's settings vary: how many they are, the learner's best over them, and its scores and first places."""
+    if not (keys := game_parameters(results)):
+        return {}
+    best = best_of_learner(results, ranked)
+    own = ranked[(ranked[list(best)] == list(best.values())).all(axis=1)]
+    firsts, count = (int((each["median_rank"] == 1).sum()) for each in (own, ranked))
+    medians = (own if count < len(ranked) else ranked)["median"]
+    return {
+        "keys": keys,
+        "count": count,
+        "best": described(best),
+        "firsts": firsts,
+        "scores": medians.agg(["min", "max"]).tolist(),
+    }
+
+
 def _figures(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
     def drawn(plot: Callable[..., Any], size: tuple[float, float], *names: str, **options: Any) -> str:
         figure = Figure(figsize=size, layout="constrained")
@@ -103,13 +125,18 @@ def _figures(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
         return _image(figure)
 
     varied = [name for name in parameters(results) if ranked[name].nunique() > 1]
-    pairs = list(itertools.islice(itertools.combinations(varied, 2), _MOST_MAPS))
+    of_game = game_parameters(results)
+    every = [pair for pair in itertools.combinations(varied, 2) if not set(pair) <= set(of_game)]
+    pairs = every[:_MOST_MAPS]
     height = 1 + 0.26 * min(len(ranked), _MOST_RANKED_IN_FIGURE)
     clocks = ("samples", "seconds") if "history_seconds" in results else ("samples",)
     return {
-        "ranking": drawn(plots.plot_ranking, (10, height), most=_MOST_RANKED_IN_FIGURE) if len(ranked) > 1 else "",
+        "ranking": drawn(plots.plot_ranking, (10, height), most=_MOST_RANKED_IN_FIGURE)
+        if len(ranked) > 1 and not of_game
+        else "",
+        "statics": [(name, _image(statics_figure(results, name))) for name in of_game[:_MOST_MAPS]],
         "maps": [(pair, drawn(plots.plot_heat_map, (5.4, 4), *pair)) for pair in pairs],
-        "more_maps": math.comb(len(varied), 2) - len(pairs),
+        "more_maps": len(every) - len(pairs),
         "curves": [(clock, drawn(plots.plot_error, (10, 4.6), against=clock, most=6)) for clock in clocks],
         "mean_field": _image(mean_field_figure(at_place(results, ranked.index[0]))),
     }

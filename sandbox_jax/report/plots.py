@@ -16,6 +16,7 @@ from sandbox_jax.report.settings import (
     at_place,
     best_settings,
     first_seeds,
+    game_parameters,
     label,
     learner_setting,
     parameters,
@@ -48,7 +49,7 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
             errors = setting["history_mean_field_error"]
         else:
             some = first_seeds(setting)
-            errors = abs(some["history_mean_field"] - some["mean_field"]).sum("state", skipna=False)
+            errors = abs(some["history_mean_field"] - some["mean_field"]).sum(some["mean_field"].dims[1:], skipna=False)
             # The last record may be the output itself.
             errors = errors.where(errors > _ROUNDING)
         band = np.maximum(spread(errors.values), _SMALLEST)
@@ -74,7 +75,7 @@ def plot_error(results: xr.Dataset, ax: Axes | None = None, *, against: str = "s
 
 
 def plot_ranking(results: xr.Dataset, ax: Axes | None = None, *, most: int = 20) -> Axes:
-    """The median score of the `most` best settings, with 95% bootstrap intervals."""
+    """The median score of the first `most` settings of the `ranking`, with 95% bootstrap intervals."""
     results = tidy(results)
     ax, best = ax or new_axes(), ranking(results).head(most)
     places = np.arange(len(best))
@@ -92,11 +93,16 @@ def plot_ranking(results: xr.Dataset, ax: Axes | None = None, *, most: int = 20)
 
 
 def plot_heat_map(results: xr.Dataset, x: str, y: str, ax: Axes | None = None) -> Axes:
-    """The median score over two parameters, at the best of all others. Settings off a grid are drawn as dots."""
+    """The median score over two parameters, at the learner's best of all others, and in the median over the game's.
+
+    Settings off a grid are drawn as dots.
+    """
     results = tidy(results)
     messages.all_known((x, y), parameters(results), "parameter")
     ax, table = ax or new_axes(), ranking(results)
-    best = table.groupby([y, x])["median"].min().replace(np.inf, np.nan).clip(lower=_SMALLEST)
+    of_game = [name for name in game_parameters(results) if name not in (x, y)]
+    best = table.groupby([y, x, *of_game])["median"].min().groupby([y, x]).median()
+    best = best.replace(np.inf, np.nan).clip(lower=_SMALLEST)
     low, high = (best.min(), best.max()) if best.notna().any() else (1, 1)
     colours: dict[str, Any] = {"norm": LogNorm(low / 1.01, high * 1.01), "cmap": "viridis_r"}
     cells = best.unstack()
@@ -117,7 +123,7 @@ def plot_heat_map(results: xr.Dataset, x: str, y: str, ax: Axes | None = None) -
     else:
         ys, xs = (best.index.get_level_values(level).to_numpy() for level in (0, 1))
         drawn = ax.scatter(xs, ys, c=best.to_numpy(), s=np.clip(8000 / len(best), 6, 60), **colours)
-        ax.set(xscale=_scale(xs), yscale=_scale(ys))
+        ax.set(xscale=scale_of(xs), yscale=scale_of(ys))
     ax.set(xlabel=x, ylabel=y)
     bar = ax.figure.colorbar(drawn, ax=ax, label=f"median {score_title(results)}", format="%g")
     bar.ax.yaxis.set_minor_formatter(FuncFormatter(lambda value, _: f"{value:.2g}" if high < 10 * low else ""))
@@ -129,7 +135,7 @@ def _minor_label(value: float, low: float, high: float) -> str:
     return f"{value:g}" if high < 20 * low and (high < 3 * low or f"{value:e}"[0] in "25") else ""
 
 
-def _scale(values: np.ndarray) -> str:
+def scale_of(values: np.ndarray) -> str:
     """Logarithmic for positive numbers that crowd at their low end."""
     if values.dtype.kind not in "if" or values.min() <= 0:
         return "linear"

@@ -15,13 +15,20 @@ _TITLES = {"returns": "return: mean reward / (1 − ρ)", "exploitability": "exp
 
 
 def plot_together(runs: Mapping[str, Together], measure: str = "returns", ax: Axes | None = None) -> Axes:
-    """A curve for each label. A batch of runs from `vmap` is drawn as its median, with a band from 10% to 90%."""
+    """A curve for each label. A batch of runs from `vmap` is drawn as its median, with a band from 10% to 90%.
+
+    Several populations are drawn as their mean.
+    """
     messages.known(measure, _measures(runs), "measure")
     ax, lines = ax or new_axes(), []
     for run in runs.values():
         records = run.step.shape[-1]
         steps = np.reshape(run.step, (-1, records))[0]
-        lines.append(plot_band(ax, steps, spread(np.reshape(getattr(run, measure), (-1, records)))))
+        lines.append(
+            plot_band(
+                ax, steps, spread(np.reshape(getattr(run, measure), (run.step.size // records, records, -1)).mean(-1))
+            )
+        )
     ax.set(xlabel="step", ylabel=_TITLES[measure], xscale="log")
     ax.grid(alpha=0.2)
     for text in ax.legend(lines, list(runs), fontsize="small").get_texts():

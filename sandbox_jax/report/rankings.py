@@ -1,5 +1,6 @@
 """Rank a sweep's settings, and lay its runs out as a table."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,26 @@ import pandas as pd
 import xarray as xr
 from scipy.special import bdtrc
 
-from sandbox_jax.report.settings import grid_keys, parameters, score_name, scores, spread, tidy
+from sandbox_jax.report.settings import (
+    columns_of,
+    game_numbers,
+    game_parameters,
+    grid_keys,
+    parameters,
+    score_name,
+    scores,
+    spread,
+    tidy,
+)
 from sandbox_jax.run.reasons import REASONS
 from sandbox_jax.storage.outline import RANKING_COLUMNS
 
 
 def ranking(results: xr.Dataset) -> pd.DataFrame:
     """A row for each setting, the lowest median score first. The index is the setting's flat place in the grid.
+
+    Only a learner's settings compete. The game's follow each other in the grid's order, and `median_rank` counts from
+    1 within each.
 
     The columns are its parameters; `median`, with `median_low` and `median_high` of a 95% bootstrap interval over
     the seeds; the counts `finished` and `converged`; and the median `regret_share`.
@@ -29,13 +43,23 @@ def ranking(results: xr.Dataset) -> pd.DataFrame:
     for count in np.unique(counts[counts > 0]):
         rows = ordered[counts == count, :count]
         bounds[:, counts == count] = np.median(rows, axis=1), *_interval(rows)
-    template = results["converged"].isel(seed=0, drop=True)
-    columns = {name: results[name].broadcast_like(template).values.ravel() for name in parameters(results)}
+    columns = columns_of(results, parameters(results))
     totals = {name: results[name].values.reshape(-1, seeds).sum(1) for name in ("finished", "converged")}
     if "regret_share" in results:
         totals["regret_share"] = spread(results["regret_share"].values.reshape(-1, seeds).T)[1]
     table = pd.DataFrame(columns | dict(zip(RANKING_COLUMNS, bounds, strict=True)) | totals)
-    return table.sort_values("median", kind="stable")
+    games = game_numbers(results)
+    table = table.iloc[np.lexsort((bounds[0], games))]
+    return table.assign(median_rank=table.groupby(games[table.index]).cumcount() + 1)
+
+
+def best_of_learner(results: xr.Dataset, ranked: pd.DataFrame) -> dict[str, Any]:
+    """The values of the learner's keys that have the best mean rank over the game's settings, in a `ranking`."""
+    own = [name for name in parameters(results) if name not in game_parameters(results)]
+    if not own:
+        return {}
+    mean_ranks = ranked.groupby(own, sort=False)["median_rank"].transform("mean")
+    return {name: ranked.at[mean_ranks.idxmin(), name] for name in own}
 
 
 def _interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,13 +77,19 @@ def _interval(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def runs_table(results: xr.Dataset) -> pd.DataFrame:
-    """A row for each run, and a column for each parameter, the seed, and each number or flag that a run has one of."""
+    """A row for each run, and a column for each parameter, the seed, and each number, flag and statistic of a run."""
     results = tidy(results)
     leading = (*grid_keys(results), "seed")
     own = [str(name) for name, variable in results.data_vars.items() if variable.dims == leading]
     first = [name for name in ("finished", "converged", score_name(results)) if name in own]
     names = [*parameters(results), "seed", *first, *(name for name in own if name not in first)]
-    return pd.DataFrame({name: results[name].broadcast_like(results["converged"]).values.ravel() for name in names})
+    columns = {name: results[name].broadcast_like(results["converged"]).values.ravel() for name in names}
+    for name in ("welfare", "statistics", "exact_welfare", "exact_statistics"):
+        if name in results and (dims := results[name].dims[len(leading) :]):
+            entries = itertools.product(*(results[dim].values for dim in dims))
+            titles = (f"{name}[{', '.join(map(str, entry))}]" for entry in entries)
+            columns |= dict(zip(titles, results[name].values.reshape(results["converged"].size, -1).T, strict=True))
+    return pd.DataFrame(columns)
 
 
 def failures(results: xr.Dataset) -> list[tuple[int, dict[str, list[Any]]]]:

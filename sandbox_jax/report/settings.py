@@ -10,14 +10,14 @@ import xarray as xr
 
 from sandbox_jax.core.messages import describe_floor, describe_uncertainty
 from sandbox_jax.run.reasons import REASONS
-from sandbox_jax.storage.outline import LEARNER, SETTING
+from sandbox_jax.storage.outline import LEARNER, POPULATION, SETTING, STATISTIC
 
 # The spread shown everywhere: the middle 80% of the seeds, around their median.
 QUANTILES = (0.1, 0.5, 0.9)
 # So many seeds settle a band to the width of its line. A table's whole history for more would not fit in memory twice.
 _MOST_SEEDS_OF_TABLES = 2048
 _NOT_PARAMETERS = ("seed", SETTING, "state_count", "action_count")
-_OWN_DIMS = ("episode", "step", "state", "action", "next_state")
+_OWN_DIMS = ("episode", "step", POPULATION, "state", "action", "next_state", STATISTIC)
 _FLAGS = ("finished", "converged", "reached", *REASONS)
 
 
@@ -60,6 +60,32 @@ def parameters(results: xr.Dataset) -> list[str]:
     return [name for dim in grid_keys(results) for name, dims in along.items() if dims == (dim,)]
 
 
+def game_parameters(results: xr.Dataset) -> list[str]:
+    """Those of the `parameters` that change the game. No value of one is better than another."""
+    if "game_keys" in results.attrs:
+        keys = json.loads(results.attrs["game_keys"])
+    else:
+        # Stored results that do not list them have them in their config, among the game's values or its arguments.
+        values = json.loads(results.attrs.get("config", "{}")).get("values", {})
+        keys = [name.removeprefix("game.").partition(" at ")[0] for name in values if name.startswith("game.")]
+        keys += values.get("the keys that the game's function takes", [])
+    names = [name for name in parameters(results) if name in keys or name.startswith("game.")]
+    return [name for name in names if len(np.unique(results[name])) > 1]
+
+
+def columns_of(results: xr.Dataset, names: list[str]) -> dict[str, np.ndarray]:
+    """The values of some parameters at each flat place in the grid."""
+    template = results["converged"].isel(seed=0, drop=True)
+    return {name: results[name].broadcast_like(template).values.ravel() for name in names}
+
+
+def game_numbers(results: xr.Dataset) -> np.ndarray:
+    """For each flat place in the grid, which of the game's settings it has, counted in the grid's order."""
+    rows = list(zip(*columns_of(results, game_parameters(results)).values(), strict=True))
+    numbers = {row: number for number, row in enumerate(dict.fromkeys(rows))}
+    return np.array([numbers[row] for row in rows] or [0] * (results["converged"].size // results.sizes["seed"]))
+
+
 def spread(values: Any) -> np.ndarray:
     """The `QUANTILES` [3, ...] over the first axis. Runs that are not finite are left out."""
     # NumPy sorts far faster than it partitions, and its nanquantile loops in Python.
@@ -74,12 +100,20 @@ def share_text(share: float) -> str:
 
 
 def score_name(results: xr.Dataset) -> str:
-    """The variable that says how good a run is: its true error, or without a model its own residual."""
-    return "mean_field_error" if "mean_field_error" in results else "response_gap"
+    """The variable that says how good a run is: its true error, or without a model its own residual.
+
+    It is that of μ, unless the game has only one state.
+    """
+    of_policy = results.sizes["state"] == 1
+    if "mean_field_error" in results:
+        return "weighted_policy_error" if of_policy else "mean_field_error"
+    return "policy_gap" if of_policy else "response_gap"
 
 
 def score_title(results: xr.Dataset) -> str:
-    return "error of μ" if "mean_field_error" in results else "residual of μ"
+    return (
+        f"{'error' if 'mean_field_error' in results else 'residual'} of {'π' if results.sizes['state'] == 1 else 'μ'}"
+    )
 
 
 def scores(results: xr.Dataset) -> xr.DataArray:
@@ -102,12 +136,18 @@ def trimmed(setting: xr.Dataset) -> xr.Dataset:
 
 
 def best_settings(results: xr.Dataset, most: int) -> list[xr.Dataset]:
-    """The results of each setting in the grid's order; if there are over `most`, the best by median score."""
+    """The results of each setting in the grid's order; or of over `most`, the learner's best by median score.
+
+    Those are at as many of the game's settings as there is room for, evenly spaced.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All-NaN slice")
         medians = np.nanmedian(scores(results).values.reshape(-1, results.sizes["seed"]), axis=1)
-    chosen = np.argsort(medians, kind="stable")[:most] if len(medians) > most else range(len(medians))
-    return [at_place(results, place) for place in chosen]
+    if len(medians) <= most:
+        return [at_place(results, place) for place in range(len(medians))]
+    games, order = game_numbers(results), np.argsort(medians, kind="stable")
+    drawn = np.unique(np.linspace(0, games.max(), most).round())
+    return [at_place(results, place) for game in drawn for place in order[games[order] == game][: most // len(drawn)]]
 
 
 def label(setting: xr.Dataset, separator: str = ", ", digits: int = 6) -> str:
@@ -151,3 +191,17 @@ def floor_text(setting: xr.Dataset) -> str:
     # Runs that stop at a tolerance differ in their samples.
     floors, samples = (setting[name].values[known] for name in ("statistical_floor", "samples"))
     return describe_floor(float(floors[samples.argmax()]), samples.max())
+
+
+def member_names(results: xr.Dataset, dim: str) -> list[str]:
+    """Those along a dimension such as "state", by their coordinates if they have any."""
+    axes = {
+        str(name).removeprefix(f"{dim}_"): values.values
+        for name, values in results[dim].coords.items()
+        if values.dims == (dim,) and name != dim
+    }
+    if not axes:
+        return [str(name) for name in results[dim].values]
+    return [
+        " ".join(f"{axis}={values[index]:.4g}" for axis, values in axes.items()) for index in range(results.sizes[dim])
+    ]

@@ -12,6 +12,7 @@ from rich.text import Text
 from sandbox_jax.report.settings import (
     best_settings,
     floor_text,
+    game_parameters,
     grid_keys,
     label,
     share_text,
@@ -61,7 +62,8 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
         "0% at Nash, and lower as inverse_temperature rises."
     )
     if (count := math.prod(results.sizes[key] for key in grid_keys(results))) > _MOST_ROWS:
-        lines.append(f"These are the best {_MOST_ROWS} of {count:,} settings.")
+        which = f"{len(settings)}, spread over the game's," if game_parameters(results) else f"the best {_MOST_ROWS}"
+        lines.append(f"These are {which} of {count:,} settings.")
     if missing := int((~results["finished"]).sum()):
         lines.append(f"The sweep is unfinished: {missing:,} runs are missing.")
     if measured and (
@@ -72,7 +74,11 @@ def print_summary(results: xr.Dataset, console: Console | None = None) -> None:
     for reason, (name, advice) in REASONS.items():
         if reason in results and (failed := int(results[reason].sum())):
             lines.append(f"{failed:,} of {results[reason].size:,} runs, {name}: {advice}")
-    if partial := int((~results["reached"] & results["mean_field"].notnull()).any("state").sum()):
+    if partial := int(
+        (~results["reached"] & results["mean_field"].notnull())
+        .any(results["reached"].dims[results["converged"].ndim :])
+        .sum()
+    ):
         lines.append(f"{partial:,} runs no longer reach some states; their policy means nothing there.")
     if seconds := results.attrs["learn_seconds"]:
         steps = results.attrs["steps"]

@@ -51,7 +51,7 @@ def load_policy(path: PathLike, game: Game) -> SavedPolicy:
                 f"It has format {document['format_version']!r}, not {FORMAT_VERSION}: upgrade sandbox_jax."
             )
         messages.all_known(document, _KEYS, "key")
-        for key, labels in ({"populations": []} | _labels(game)).items():
+        for key, labels in ({"populations": list[str]()} | _labels(game)).items():
             if document.get(key, labels) != labels:
                 raise ValueError(
                     f"Its {key} are {validation.shown(document[key])}, and {game.name}'s {validation.shown(labels)}."

@@ -28,7 +28,7 @@ _OURS = (
     IDENTITY_FILE,
 )
 # Of the files that are known to be the product's own, those that show a sweep.
-FIGURE_PATTERNS = tuple(f"{kind}*.png" for kind in ("error", "mean_field", "episodes", "within_episode"))
+FIGURE_PATTERNS = tuple(f"{kind}*.png" for kind in ("error", "statics", "mean_field", "episodes", "within_episode"))
 _REPORT_PATTERNS = ("report*.html", "runs*.csv")
 # Where a file system has no locks, a claim that is not renewed for this long has lapsed.
 _LEASE_SECONDS = 20.0

@@ -122,7 +122,7 @@ class Equilibria:
         """Of the equilibria found, the nearest to each run's μ [L, S]; and to its π, if the game sees actions."""
         nearest, sight = self.first(problems, count), problems.game(0).sight
 
-        def law(mean_field: np.ndarray, policy: np.ndarray) -> np.ndarray:
+        def law(mean_field: Any, policy: Any) -> np.ndarray:
             return mean_field[..., None] * policy if sight.sees_actions else mean_field
 
         laws = law(mean_fields, policies)
@@ -180,7 +180,7 @@ def _by_compiled(problems: Problems, lanes: list[int], starts: Any) -> list[exac
     arguments = in_working_precision((problems.shared, own, np.arange(_AT_ONCE) < len(lanes)))
     found = jax.device_get(_solve_in_turn(problems.structure, problems.regularised, *arguments))
     leaves, structure = jax.tree.flatten(found)
-    return list(map(structure.unflatten, zip(*leaves, strict=True)))[: len(lanes)]
+    return list(map(functools.partial(jax.tree.unflatten, structure), zip(*leaves, strict=True)))[: len(lanes)]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -67,7 +67,7 @@ def apart(game: Game, arrays: dict[str, Any], recorded: history.History) -> dict
     if not game.populations:
         return arrays
     game, recorded = game.apart(), history.apart(recorded, game.sight.count)
-    tables = {
+    tables: dict[str, Any] = {
         name: game.split(arrays[name], 1)
         for name in ("policy", "q_values", "reached", "exact_policy")
         if name in arrays
@@ -129,7 +129,7 @@ def label_coordinates(grid: Grid) -> dict[str, Any]:
         "drift",
         SETTING,
     }
-    taken |= {*RANKING_COLUMNS, "cause"}
+    taken |= {*RANKING_COLUMNS, "median_rank", "cause"}
     along_axes: dict[str, Any] = {}
     for axis, steps in grid.axes.items():
         along_axes[axis] = _compact(range(len(steps)))

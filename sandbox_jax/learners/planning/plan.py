@@ -77,7 +77,8 @@ class Plan(NamedTuple):
 
     def round(self, sight: Sight) -> rounds.Round:
         # Many probes of what agents do must each see every action.
-        usual = rounds.numbered(self.number, *self.fit.visits.shape, sight.sees_actions * probes.probe_count(sight))
+        size, actions = self.fit.visits.shape
+        usual = rounds.numbered(self.number, size, actions, sight.sees_actions * probes.probe_count(sight))
         return usual._replace(amplitude=self.zoom * usual.amplitude)
 
     def settled_visits(self) -> Array:

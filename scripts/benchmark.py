@@ -1,7 +1,7 @@
 """Measure speed, compile time and memory. Needs Linux, to pin processes to cores, and the dev extra.
 
     python scripts/benchmark.py [speed] [memory] [size] [saving] [paths] [runs] [agents] [solving] [startup]
-                                [simulators] [breadth]
+                                [simulators] [breadth] [kinds]
 
 Contestants take turns and each keeps its best time, so that a busy machine slows them alike. Compare ratios
 from one run only.
@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import benchmark_rivals as rivals
 import jax
 import numpy as np
-from benchmark_breadth import breadth, simulators
+from benchmark_breadth import breadth, kinds, simulators
 
 import sandbox_jax as sj
 
@@ -223,12 +223,12 @@ def time_short_runs(seeds: int, settings: dict[str, Any] | None) -> float:
 def runs(rounds: int) -> None:
     """The difference between two sizes is what the work around learning costs for each further run."""
     print(f"\n{'A saved sweep, K = 2, T = 100':38}{'20,000':>10}{'100,000':>10}{'µs a run':>10}")
-    kinds: dict[str, Callable[[int], Any]] = {
+    sweeps: dict[str, Callable[[int], Any]] = {
         "seeds": lambda count: (count, None),
         "values of q_step": lambda count: (1, {"q_step": np.linspace(1, 5, count)}),
         "games, 10 seeds each": lambda count: (10, {"congestion": np.linspace(0, 1, count // 10)}),
     }
-    for name, arguments in kinds.items():
+    for name, arguments in sweeps.items():
         with process_on(slice(None)) as process:
             _, few, many = (
                 process.submit(time_short_runs, *arguments(each)).result() for each in (20_000, 20_000, 100_000)
@@ -290,7 +290,7 @@ def startup(rounds: int, others: Sequence[Path] = ()) -> None:
 
 
 def main() -> None:
-    every = (speed, memory, size, saving, paths, runs, agents, solving, startup, simulators, breadth)
+    every = (speed, memory, size, saving, paths, runs, agents, solving, startup, simulators, breadth, kinds)
     parts: dict[str, Any] = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")

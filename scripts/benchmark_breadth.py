@@ -80,3 +80,27 @@ def breadth(rounds: int, sizes: Sequence[int] = (40, 600)) -> None:
             for title, interface in (("solve", "solve"), ("sandbox-jax run, 8 seeds", "command")):
                 each = (timed(["network", states, form], interface, "sandbox", 50, 50_000, 8) for form in cases.FORMS)
                 print(f"{title:38}" + "".join(f"{one[0, 0]:12.1f}{one[0, 1]:12.2f}" for one in each), flush=True)
+
+
+def kinds(rounds: int, sizes: Sequence[int] = (40, 600)) -> None:
+    """What a step costs if the game sees actions or statistics, or has two populations of so many states each."""
+    new = list(cases.KINDS)[1:]
+    with timer(rounds, ()) as timed:
+        for states in sizes:
+            print(
+                f"\n{f'A network of {states} states':38}{'plain, ns':>12}"
+                + "".join(f"{f'× {each}':>15}" for each in new)
+            )
+            for learner, episodes in (("sandbox", 100), ("planning_sandbox", 100 if states < 100 else 10)):
+                for form in cases.FORMS[states > 100 :]:
+                    sweep = ("sweep", learner, episodes, 50_000, 8)
+                    turns = [
+                        [
+                            timed(["network", states, form, kind], *sweep)[0, 1] / count
+                            for kind, count in cases.KINDS.items()
+                        ]
+                        for _ in range(2)
+                    ]
+                    plain, *others = np.min(turns, 0) / np.prod(sweep[2:])
+                    ratios = "".join(f"{each / plain:15.2f}" for each in others)
+                    print(f"{f'{learner}, {form}':38}{plain * 1e9:12.1f}{ratios}", flush=True)

@@ -1,6 +1,6 @@
-"""The games of `benchmark.py simulators` and `benchmark.py breadth`, and a process that times calls on them.
+"""The games of the benchmark's `simulators`, `breadth` and `kinds`, and a process that times calls on them.
 
-As a script it reads a case from each line of its input, and prints the seconds that it took. It uses
+As a script it reads a case from each line of its input, and prints the seconds that it took. For plain games it uses
 only what every release has, so it can time another checkout too.
 """
 
@@ -26,6 +26,8 @@ import simulators
 
 LEARNERS = {each.name: each for each in (sj.Sandbox, sj.PlanningSandbox, sj.SemiSGD, sj.QMIteration)}
 FORMS = ("tables", "lists", "simulator")
+# Each kind of game, with the number of its populations.
+KINDS = {"plain": 1, "actions": 1, "statistics": 1, "populations": 2}
 
 
 def clinic() -> sj.Game:
@@ -72,26 +74,36 @@ SIMULATORS = {
 }
 
 
-def network(states: int, form: str) -> sj.Game:
+def network(states: int, form: str, kind: str = "plain") -> sj.Game:
     """A random network, in which each of three actions leads to six of the nodes nearby, and crowds cost."""
     rng = np.random.default_rng(states)
     ahead = (np.arange(states)[:, None, None] + rng.integers(-15, 16, (states, 3, 6))) % states
-    chances, pay = rng.dirichlet(np.ones(6), (states, 3)), rng.random((states, 3))
+    chances, pay, uses = rng.dirichlet(np.ones(6), (states, 3)), rng.random((states, 3)), rng.random((states, 3, 2))
+    cost, options = {
+        "plain": (lambda law, state, _: jnp.log(states * law[state]), {}),
+        "actions": (lambda law, _, pair: jnp.log(3 * states * law[pair]), {"sees": "states_and_actions"}),
+        "statistics": (lambda loads, _, pair: jnp.asarray(uses)[pair] @ loads, {"sees": uses}),
+        "populations": (lambda laws, state, _: jnp.log(states * laws.mean(0)[state]), {"populations": ["a", "b"]}),
+    }[kind]
+    pays = [pay, 1 - pay][: KINDS[kind]]
 
     def reward(mean_field: Any, params: Any) -> Any:
-        return pay - 0.3 * jnp.log(states * mean_field)[:, None]
+        tables = [each - 0.3 * cost(mean_field, np.s_[:, None], np.s_[:]) for each in pays]
+        return jnp.stack(tables) if kind == "populations" else tables[0]
 
-    def step(key: Any, state: Any, action: Any, mean_field: Any, params: Any) -> Any:
+    def step(pay: Any, key: Any, state: Any, action: Any, mean_field: Any, params: Any) -> Any:
         node = jax.random.choice(key, jnp.asarray(ahead)[state, action], p=jnp.asarray(chances)[state, action])
-        return node, jnp.asarray(pay)[state, action] - 0.3 * jnp.log(states * mean_field[state])
+        return node, jnp.asarray(pay)[state, action] - 0.3 * cost(mean_field, state, (state, action))
 
     if form == "simulator":
-        return sj.simulated_game(step, num_states=states, num_actions=3, discount=0.8)
+        steps = [functools.partial(step, each) for each in pays]
+        options |= {"num_states": states, "num_actions": 3}
+        return sj.simulated_game(steps if kind == "populations" else steps[0], discount=0.8, **options)
     if form == "lists":
-        return sj.tabular_game(chances, reward, successors=ahead, discount=0.8)
+        return sj.tabular_game(chances, reward, successors=ahead, discount=0.8, **options)
     dense = np.zeros((states, 3, states))
     np.add.at(dense, (*np.indices(ahead.shape)[:2], ahead), chances)
-    return sj.tabular_game(dense, reward, discount=0.8)
+    return sj.tabular_game(dense, reward, discount=0.8, **options)
 
 
 @functools.cache

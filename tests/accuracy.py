@@ -2,11 +2,15 @@
 
 python tests/accuracy.py planning [PART ...]
 python tests/accuracy.py verdict LEARNER FIRST_SEED LAST_SEED
+python tests/accuracy.py nash FIRST_SEED LAST_SEED
+python tests/accuracy.py kinds FIRST_SEED LAST_SEED
 """
 
 import functools
+import math
 import sys
 
+import definitions
 import jax
 import maps
 import numpy as np
@@ -96,5 +100,71 @@ def planning(*parts):
         row("`two_rooms(40)`", maps.two_rooms(40), default, 4)
 
 
+def nash(first, last):
+    """By the definition, in plain NumPy, but for the catalogue, whose tables take the package's own measure."""
+    jax.config.update("jax_enable_x64", True)
+    for name, build in sj.games.CATALOGUE.items():
+        found = sj.solve(game := build(), math.inf)
+        gain = np.max(sj.exact.exploitability(game, found.policy, found.mean_field))
+        spread = np.ptp(np.max(found.q_values, -1))
+        print(f"{name}: converged {found.converged}, residual {found.residual:.0e}, gain {gain:.0e} of {spread:.2g}")
+    seeds = range(int(first), int(last))
+    families = {"hard": [random_games.random_game(seed)[1] for seed in seeds]}
+    for kind in random_games.NEW_KINDS:
+        families[kind] = [random_games.game_of_kind(kind, seed, strength=3)[0] for seed in seeds]
+    for kind, games in families.items():
+        functions = random_games.FUNCTIONS if kind == "hard" else random_games.SEEN_FUNCTIONS
+        found = [sj.solve(game, math.inf) for game in games]
+        misses = [definitions.misses(game, functions, each, math.inf) for game, each in zip(games, found, strict=True)]
+        is_nash, said = (np.array(misses) < [1e-8, 1e-6]).all(1), np.array([each.converged for each in found])
+        print(
+            f"{kind}: {is_nash.sum()} of {len(games)} are Nash; {said.sum()} said so, {(said & ~is_nash).sum()} wrongly"
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _plans(regularised, games, inverse_temperatures, seeds):
+    def one(game, inverse_temperature, seed):
+        learner = sj.PlanningSandbox(inverse_temperature, regularised=regularised)
+        run = sj.learn(game, learner, jax.random.key(seed))
+        return run.mean_field, run.error_bar, run.converged
+
+    return jax.vmap(one)(games, inverse_temperatures, seeds)
+
+
+def on_games_of_kind(kind, seeds, strength=1, regularised=False):
+    """The errors, bars and verdicts of one default run of the planner on each game. The seeds must give one size."""
+    games = [random_games.game_of_kind(kind, seed, strength=strength) for seed in seeds]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *games)
+    learned, bars, converged = jax.device_get(_plans(regularised, *stacked, np.array(seeds)))
+    with jax.enable_x64(True):
+        # A game may have several equilibria.
+        errors = [
+            min(
+                abs(own - each.mean_field).sum()
+                for each in (
+                    sj.solve(*game, initial_mean_field=start, regularised=regularised) for start in (own, None)
+                )
+                if each.converged
+            )
+            for game, own in zip(games, learned, strict=True)
+        ]
+    return np.array(errors), bars, converged
+
+
+def kinds(first, last):
+    print("| Kind | Coupling | Median error | Largest | Covered | Converged | Of those, over 0.02 | Over 0.05 |")
+    for kind, regularised in [*((kind, False) for kind in random_games.NEW_KINDS), ("all", True)]:
+        for strength in (1, 3):
+            sizes = (range(int(first) + odd, int(last), 2) for odd in (0, 1))
+            errors, bars, said = np.hstack([on_games_of_kind(kind, each, strength, regularised) for each in sizes])
+            print(
+                f"| {kind}{', regularised' * regularised} | {strength} | {np.median(errors):.4f} | {errors.max():.4f} | "
+                f"{(errors <= bars).sum()} of {len(errors)} | {said.sum():.0f} | {said @ (errors > 0.02):.0f} | "
+                f"{said @ (errors > 0.05):.0f} |",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
-    {"planning": planning, "verdict": verdict}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (planning, verdict, nash, kinds)}[sys.argv[1]](*sys.argv[2:])

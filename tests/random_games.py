@@ -19,6 +19,9 @@ def reward(mean_field, params):
     return params["base"] + (params["coupling"] * mean_field[None, None, :]).sum(-1)
 
 
+FUNCTIONS = (transition, reward)
+
+
 def random_game(seed):
     """(kind, game, λ), where λ times the range of the rewards over the whole simplex is from 1 to 1,000."""
     rng = np.random.default_rng(seed)
@@ -106,6 +109,9 @@ def seen_transition(mean_field, params):
 
 def seen_reward(mean_field, params):
     return params["base"] + params["coupling"] @ mean_field.ravel()
+
+
+SEEN_FUNCTIONS = (seen_transition, seen_reward)
 
 
 def game_of_kind(kind, seed, sizes=((5, 3), (12, 4)), strength=1.0):

@@ -48,7 +48,8 @@ def test_run_prints_a_table_and_saves_results_and_figures(finished):
         assert text in outcome.output
     assert "still moving" in outcome.output
     kinds = ("episodes", "mean_field", "within_episode")
-    expected = {"error.png"} | {f"{kind}-one_way={flag}.png" for kind in kinds for flag in ("false", "true")}
+    expected = {f"{kind}-one_way={flag}.png" for kind in kinds for flag in ("false", "true")}
+    expected |= {"error.png", "statics-one_way.png"}
     figures = list((folder / "out" / "figures").glob("*.png"))
     assert {figure.name for figure in figures} == expected
     assert all(matplotlib.image.imread(figure).std() > 0.05 for figure in figures)

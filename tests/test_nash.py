@@ -14,7 +14,7 @@ import sandbox_jax as sj
 from sandbox_jax.exact import nash
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("float64")]
-SEEN = (random_games.seen_transition, random_games.seen_reward)
+SEEN = random_games.SEEN_FUNCTIONS
 
 
 def solved(game):
@@ -67,10 +67,8 @@ def test_the_other_known_nash_values():
 def test_a_hundred_hard_random_games():
     games = [random_games.random_game(seed)[1] for seed in range(15_000, 15_100)]
     found = [sj.solve(game, math.inf) for game in games]
-    functions = (random_games.transition, random_games.reward)
-    misses = np.array(
-        [definitions.misses(*pair, math.inf) for pair in zip(games, [functions] * 100, found, strict=True)]
-    )
+    pairs = zip(games, found, strict=True)
+    misses = np.array([definitions.misses(game, random_games.FUNCTIONS, each, math.inf) for game, each in pairs])
     is_nash = (misses < [1e-8, 1e-6]).all(1)
     assert is_nash.sum() >= 95
     assert is_nash[[bool(each.converged) for each in found]].all()

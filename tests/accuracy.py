@@ -158,8 +158,9 @@ def kinds(first, last):
         for strength in (1, 3):
             sizes = (range(int(first) + odd, int(last), 2) for odd in (0, 1))
             errors, bars, said = np.hstack([on_games_of_kind(kind, each, strength, regularised) for each in sizes])
+            name = kind + ", regularised" * regularised
             print(
-                f"| {kind}{', regularised' * regularised} | {strength} | {np.median(errors):.4f} | {errors.max():.4f} | "
+                f"| {name} | {strength} | {np.median(errors):.4f} | {errors.max():.4f} | "
                 f"{(errors <= bars).sum()} of {len(errors)} | {said.sum():.0f} | {said @ (errors > 0.02):.0f} | "
                 f"{said @ (errors > 0.05):.0f} |",
                 flush=True,

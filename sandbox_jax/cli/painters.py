@@ -31,7 +31,6 @@ def painters() -> Iterator[Callable[..., Iterator[Any]]]:
             pool.submit(int)
         yield functools.partial(_shared_map, pool)
     finally:
-        # Without waiting, Python 3.11 may write to the pool's closed pipe as it exits.
         pool.shutdown(cancel_futures=True)
 
 

@@ -1,21 +1,19 @@
 """Quick copies of frozen dataclasses and of pytrees."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Frozen = TypeVar("Frozen")
 
-
-def with_fields(original: Frozen, **fields: Any) -> Frozen:
+def with_fields[Frozen](original: Frozen, **fields: Any) -> Frozen:
     """`dataclasses.replace` without `__init__`, and so without any check. It is a hundred times as quick."""
     copy = object.__new__(type(original))
     vars(copy).update(vars(original), **fields)
     return copy
 
 
-def unshared(tree: Frozen) -> Frozen:
+def unshared[Frozen](tree: Frozen) -> Frozen:
     """With a new view of each NumPy array.
 
     While a program that closes over an array lives, JAX gives every use of that very object the type that it had

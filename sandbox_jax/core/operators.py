@@ -8,7 +8,7 @@ products, which GPUs round to ten bits by default.
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -18,8 +18,6 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sandbox_jax.core.sums import added_by_group
-
-Tree = TypeVar("Tree")
 
 # Up to this many states a chain is handled as a matrix, which takes as long however slowly it mixes.
 MOST_MATRIX_STATES = 200
@@ -161,7 +159,7 @@ def as_float(value: Any) -> Array:
     return jnp.asarray(np.array(value, dtype) if isinstance(value, np.ndarray | float | int) else value, dtype)
 
 
-def in_working_precision(tree: Tree) -> Tree:
+def in_working_precision[Tree](tree: Tree) -> Tree:
     """A pytree with every leaf a JAX array, and every real one in the current precision."""
     return jax.tree.map(
         lambda leaf: as_float(leaf) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else jnp.asarray(leaf),
@@ -169,14 +167,14 @@ def in_working_precision(tree: Tree) -> Tree:
     )
 
 
-def select(condition: Any, chosen: Tree, other: Tree) -> Tree:
+def select[Tree](condition: Any, chosen: Tree, other: Tree) -> Tree:
     """One of two pytrees of the same structure."""
     if not isinstance(condition, Array):
         return chosen if condition else other
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), chosen, other)
 
 
-def only_if(condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+def only_if[Tree](condition: Array, change: Callable[[Tree], Tree], state: Tree) -> Tree:
     """change(state) if a condition holds, and otherwise the state, as a loop of at most one trip.
 
     XLA copies what passes through a `cond`, and under `vmap` a `cond` always takes both branches. XLA may still move

@@ -4,12 +4,9 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from sandbox_jax.core import validation
-
-Arguments = ParamSpec("Arguments")
-Built = TypeVar("Built", bound=Any)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Recipe:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
 
-def rebuildable(build: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
+def rebuildable[**Arguments, Built: Any](build: Callable[Arguments, Built]) -> Callable[Arguments, Built]:
     """Make a function's games remember its arguments, so that a sweep can vary those too, sizes among them."""
     signature = inspect.signature(build)
 

@@ -127,7 +127,7 @@ def _plans(regularised, games, inverse_temperatures, seeds):
     def one(game, inverse_temperature, seed):
         learner = sj.PlanningSandbox(inverse_temperature, regularised=regularised)
         run = sj.learn(game, learner, jax.random.key(seed))
-        return run.mean_field, run.error_bar, run.converged
+        return run.mean_field[..., None] * run.policy, run.error_bar, run.converged
 
     return jax.vmap(one)(games, inverse_temperatures, seeds)
 
@@ -138,10 +138,10 @@ def on_games_of_kind(kind, seeds, strength=1, regularised=False):
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *games)
     learned, bars, converged = jax.device_get(_plans(regularised, *stacked, np.array(seeds)))
     with jax.enable_x64(True):
-        # A game may have several equilibria.
+        # A game may have several equilibria, so one is also looked for from the run's joint law.
         errors = [
             min(
-                abs(own - each.mean_field).sum()
+                abs(own.sum(-1) - each.mean_field).sum()
                 for each in (
                     sj.solve(*game, initial_mean_field=start, regularised=regularised) for start in (own, None)
                 )

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from sandbox_jax.core.operators import Tree
 from sandbox_jax.core.validation import is_traced
 
 
@@ -20,12 +19,12 @@ def namespace(tree: Any) -> Any:
     return jnp if is_traced(tree) else np
 
 
-def fetched(tree: Tree) -> Tree:
+def fetched[Tree](tree: Tree) -> Tree:
     """A compiled program's results as the namespace's own arrays."""
     return tree if is_traced(tree) else jax.device_get(tree)
 
 
-def repeat(condition: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
+def repeat[Tree](condition: Callable[[Tree], Any], body: Callable[[Tree], Tree], state: Tree) -> Tree:
     if is_traced(state):
         return lax.while_loop(condition, body, state)
     while condition(state):

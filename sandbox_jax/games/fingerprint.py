@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from sandbox_jax.core.operators import as_float
-from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games.base import Game
 from sandbox_jax.games.simulated import SimulatedGame, some_key
 from sandbox_jax.games.tabular import TabularGame
@@ -36,10 +35,10 @@ def are_close(first: list[float], second: list[float]) -> bool:
     return np.allclose(first, second, rtol=0, atol=1e-4 * first[0])
 
 
-def _calls(game: Game) -> dict[str, tuple[Snapshot, tuple[Any, ...]]]:
+def _calls(game: Game) -> dict[str, tuple[Any, tuple[Any, ...]]]:
     """Each function, with arguments to try it on."""
     probe = game.arguments(game.sight.of_law(game.sight.balanced(1.1 + np.sin(np.arange(game.sight.law_size)))))
-    calls: dict[str, tuple[Snapshot, tuple[Any, ...]]] = {}
+    calls: dict[str, tuple[Any, tuple[Any, ...]]] = {}
     if game.successor_function is not None:
         calls["successors"] = game.successor_function, probe[1:]
     if isinstance(game, TabularGame):

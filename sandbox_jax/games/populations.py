@@ -5,12 +5,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.operators import as_float
+from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games import matching
 from sandbox_jax.games.labels import Labels, make_labels
 
@@ -114,15 +116,23 @@ def block_successors(function: Callable[..., Any], params: Any) -> Array:
     return merged(in_block(listed, jnp.arange(count)[:, None, None, None], size, count))
 
 
-@dataclasses.dataclass(frozen=True)
-class BlockStep:
-    """Takes the step of the population that a state belongs to. Each has `size` states."""
+class BlockStep(eqx.Module):
+    """Takes the step of the population that a state belongs to, or `only` that of one. Each has `size` states."""
 
-    size: int
+    steps: tuple[Snapshot, ...]
+    size: int = eqx.field(static=True)
+    only: int | None = eqx.field(static=True, default=None)
 
-    def __call__(self, steps: Sequence[Callable[..., Any]], key: Array, state: Array, *rest: Any) -> Any:
+    def __call__(self, key: Array, state: Array, *rest: Any) -> Any:
         def of_population(place: int) -> tuple[Array, Array]:
-            next_state, reward = steps[place](key, state - place * self.size, *rest)
-            return in_block(jnp.int32(next_state), place, self.size, len(steps)), as_float(reward)
+            next_state, reward = self.steps[place](key, jnp.clip(state - place * self.size, 0, self.size - 1), *rest)
+            return in_block(jnp.int32(next_state), place, self.size, len(self.steps)), as_float(reward)
 
-        return lax.switch(state // self.size, [functools.partial(of_population, each) for each in range(len(steps))])
+        if self.only is not None:
+            return of_population(self.only)
+        return lax.switch(
+            state // self.size, [functools.partial(of_population, each) for each in range(len(self.steps))]
+        )
+
+    def digest(self, *arguments: Any) -> str:
+        return "".join(step.digest(*arguments) for step in self.steps)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from sandbox_jax.core import validation
 from sandbox_jax.core.copies import with_fields
@@ -48,13 +47,19 @@ class SimulatedGame(Game):
         finds_slots: Whether trial steps settle `met_slots`, again for each new setting.
     """
 
-    step_function: Snapshot
+    step_function: Snapshot | blocks.BlockStep
     finds_slots: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def step(self, key: Array, state: Array, action: Array, mean_field: Array) -> tuple[Array, Array]:
         """One next state and reward, unchecked."""
         next_state, reward = self.step_function(key, jnp.int32(state), jnp.int32(action), *self.arguments(mean_field))
         return jnp.asarray(next_state), as_float(reward)
+
+    def each_alone(self) -> list[Self]:
+        """For each population, the same stacked game with the step of that one alone. Empty if it has none."""
+        if not isinstance(whole := self.step_function, blocks.BlockStep):
+            return []
+        return [with_fields(self, step_function=with_fields(whole, only=each)) for each in range(len(whole.steps))]
 
     def slot(self, successors: Array | None, state: Array, action: Array, next_state: Array) -> tuple[Array, Array]:
         """A next state's place among the pair's successors, and whether it has one."""
@@ -245,7 +250,7 @@ def simulated_game(
     return SimulatedGame(name=name, step_function=function, finds_slots=finds_slots, **fields).checked().apart()
 
 
-def _step_function(steps: list[Step], sight: Sight, params: Params) -> Snapshot:
+def _step_function(steps: list[Step], sight: Sight, params: Params) -> Snapshot | blocks.BlockStep:
     """That of the stacked game, from one for each population."""
     arguments = (some_key(), np.int32(0), np.int32(0), np.ones(sight.shape), params)
     own = [snapshot("step", _CALL, each, *arguments) for each in steps]
@@ -255,4 +260,4 @@ def _step_function(steps: list[Step], sight: Sight, params: Params) -> Snapshot:
         with explained("step", _CALL):
             next_state, reward = jax.eval_shape(lambda each=each: tuple(map(jnp.asarray, each(*arguments))))
         _require_outcome(next_state, reward)
-    return snapshot("step", _CALL, Partial(blocks.BlockStep(sight.num_states), own), *arguments)
+    return blocks.BlockStep(tuple(own), sight.num_states)

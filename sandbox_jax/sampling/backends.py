@@ -22,7 +22,7 @@ from sandbox_jax.sampling.native.sampler import Kernel, NativeSampler
 from sandbox_jax.sampling.native.simulator import NativeSimulatedSampler
 from sandbox_jax.sampling.native.stages import stages_of
 from sandbox_jax.sampling.sampler import Sampler
-from sandbox_jax.sampling.simulated import SimulatedSampler
+from sandbox_jax.sampling.simulated import PopulationsSampler, SimulatedSampler
 from sandbox_jax.sampling.tabular import TabularSampler
 from sandbox_jax.translation.code import UntranslatableError
 
@@ -32,9 +32,12 @@ BACKENDS = ("auto", "scan", "native")
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Backend:
-    """The kernel, or None for the scan; and its platform, unless the program is sure to run there."""
+    """The kernel, or None for the scan; and its platform, unless the program is sure to run there.
 
-    kernel: Kernel | None = None
+    A simulator of several populations has a kernel for each.
+    """
+
+    kernel: Kernel | tuple[Kernel, ...] | None = None
     platform: str = ""
 
     @property
@@ -72,6 +75,20 @@ def crowd_backend(game: Game) -> Backend:
 
 
 def sampler_of(game: Game, backend: Backend = SCAN) -> Sampler:
+    if alone := _each_alone(game):
+        kernels: Any = backend.kernel or [None] * len(alone)
+        own: Any = [
+            _sampler(each, Backend(kernel, backend.platform)) for each, kernel in zip(alone, kernels, strict=True)
+        ]
+        return PopulationsSampler(game, own)
+    return _sampler(game, backend)
+
+
+def _each_alone(game: Game) -> list[SimulatedGame]:
+    return game.each_alone() if isinstance(game, SimulatedGame) else []
+
+
+def _sampler(game: Game, backend: Backend) -> Sampler:
     kinds: Any = (
         (TabularSampler, NativeSampler) if isinstance(game, TabularGame) else (SimulatedSampler, NativeSimulatedSampler)
     )
@@ -87,6 +104,14 @@ def sizes_of(game: Game) -> build.Sizes:
 
 def kernel_for(game: Game, card: Card | None) -> Backend | str:
     """The kernel, built and loaded; or why there is none."""
+    if not (alone := _each_alone(game)):
+        return _kernel_for(game, card)
+    outcomes: list[Any] = [_kernel_for(each, card) for each in alone]
+    failures = [each for each in outcomes if isinstance(each, str)]
+    return failures[0] if failures else Backend(tuple(each.kernel for each in outcomes), outcomes[0].platform)
+
+
+def _kernel_for(game: Game, card: Card | None) -> Backend | str:
     if card is not None and not card.capability:
         return f"there is no kernel for {card.kind}"
     try:

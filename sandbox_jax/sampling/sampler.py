@@ -1,6 +1,7 @@
 """Draws a game's steps, along one path or for many agents at once. It holds the model, so no learner is handed one."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ class Trail(NamedTuple):
 # From a path, the steps t [C], how many of them to take, and the evidence so far: the path at its new state, the steps,
 # and the evidence with those counted.
 Draw = Callable[[Path, Array, Array, Evidence], tuple[Path, Trail, Evidence]]
+Walk = Callable[[Path, Evidence], tuple[Path, Evidence]]
 
 
 class Outcome(NamedTuple):
@@ -101,20 +103,24 @@ class Sampler(abc.ABC):
             return sight.seen(law, block.policy)
         return sight.of_law(law.ravel() if sight.sees_actions else law.sum(-1))
 
-    def _each_agent(
-        self, walk: Callable[[Path, Evidence], tuple[Path, Evidence]], path: Path, evidence: Evidence
-    ) -> tuple[Path, Evidence]:
-        """One walk for each population's agent. They share no state, so the order does not matter."""
+    def _each_agent(self, walks: list[Walk], path: Path, evidence: Evidence) -> tuple[Path, Evidence]:
+        """Each population's agent takes its own walk, or all the same one. They share no state."""
         if not self.shape.sight.populations:
-            return walk(path, evidence)
+            return walks[0](path, evidence)
 
-        def one(loop: tuple[Path, Evidence], agent: tuple[Array, Array]) -> tuple[tuple[Path, Evidence], Array]:
+        def one(walk: Walk, loop: tuple[Path, Evidence], agent: Any) -> tuple[tuple[Path, Evidence], Array]:
             after, seen = walk(path._replace(key=agent[0], state=agent[1], met=loop[0].met), loop[1])
             return (path._replace(step=after.step, met=after.met), seen), after.state
 
-        agents = noise.population_keys(path.key, len(path.state)), path.state
-        (after, evidence), states = lax.scan(one, (path, evidence), agents)
-        return after._replace(state=states), evidence
+        keys, loop = noise.population_keys(path.key, len(path.state)), (path, evidence)
+        if len(walks) == 1:
+            loop, states = lax.scan(functools.partial(one, walks[0]), loop, (keys, path.state))
+        else:
+            states = path.state
+            for place, walk in enumerate(walks):
+                loop, state = one(walk, loop, (keys[place], states[place]))
+                states = states.at[place].set(state)
+        return loop[0]._replace(state=states), loop[1]
 
     def _arrival(self, move: Array) -> Array:
         state = move % self.shape.num_states if self.shape.successors is None else self._arrivals[move]

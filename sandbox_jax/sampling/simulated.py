@@ -11,6 +11,7 @@ from jax import Array
 from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.core.sums import added_by_group
 from sandbox_jax.estimation.counts import Tally
+from sandbox_jax.games.base import Game
 from sandbox_jax.games.simulated import SimulatedGame, in_pieces
 from sandbox_jax.sampling import inversion, lanes, loops, noise
 from sandbox_jax.sampling.paths import Block, Evidence, Observer, Path
@@ -18,7 +19,7 @@ from sandbox_jax.sampling.sampler import Outcome, Sampler, Trail
 
 
 class SimulatedSampler(Sampler):
-    def __init__(self, game: SimulatedGame) -> None:
+    def __init__(self, game: Game) -> None:
         super().__init__(game)
         self._listed = game.successors()
 
@@ -26,9 +27,11 @@ class SimulatedSampler(Sampler):
         self, path: Path, stop: Array, block: Block, evidence: Evidence, observe: Observer | None, chunk: int
     ) -> tuple[Path, Evidence]:
         block = block._replace(policy=inversion.thresholds(block.policy), mean_field=self._shown(block))
-        path, evidence = self._each_agent(
-            lambda path, seen: self._count(path, stop, block, seen, observe, chunk), path, evidence
-        )
+
+        def walk(walker: SimulatedSampler, path: Path, seen: Evidence) -> tuple[Path, Evidence]:
+            return walker._count(path, stop, block, seen, observe, chunk)
+
+        path, evidence = self._each_agent([functools.partial(walk, each) for each in self._walkers()], path, evidence)
         tally = evidence.tally._replace(visits=self._visits(evidence.tally, observe, chunk))
         return path, evidence._replace(tally=tally)
 
@@ -53,6 +56,9 @@ class SimulatedSampler(Sampler):
         arguments = (jnp.zeros(2, jnp.uint32), jnp.int32(0), states, actions, mean_field)
         outcomes = self._unchecked_steps(functools.partial(unchecked_steps, is_piecewise=True), *arguments)
         return self.game.sketch_of(*(each.reshape(shape) for each in outcomes))
+
+    def _walkers(self) -> list["SimulatedSampler"]:
+        return [self]
 
     def _unchecked_steps(self, plain: Callable[..., Any], *arguments: Array) -> tuple[Array, Array]:
         """What a form of `unchecked_steps` gives."""
@@ -94,6 +100,22 @@ class SimulatedSampler(Sampler):
             return path._replace(state=state, met=met), Trail(pairs, rewards, next_states), seen._replace(tally=tally)
 
         return self._in_chunks(draw, path, stop, block, evidence, observe, chunk)
+
+
+class PopulationsSampler(SimulatedSampler):
+    """With a sampler for each population's step alone. A choice among steps could not be parted into stages."""
+
+    def __init__(self, game: Game, own: list[SimulatedSampler]) -> None:
+        super().__init__(game)
+        self._own = own
+
+    def _walkers(self) -> list[SimulatedSampler]:
+        return self._own
+
+    def _unchecked_steps(self, plain: Callable[..., Any], *arguments: Array) -> tuple[Array, Array]:
+        places = arguments[2] // self.shape.sight.num_states
+        outcomes = (each._unchecked_steps(plain, *arguments) for each in self._own)
+        return jax.tree.map(functools.partial(jax.lax.select_n, places), *outcomes)
 
 
 def unchecked_steps(

@@ -33,7 +33,7 @@ class TabularSampler(Sampler):
         tables, before = self._tables(self._shown(block)), evidence.tally
         block = block._replace(policy=inversion.thresholds(block.policy))
         path, evidence = self._each_agent(
-            lambda path, seen: self._count(tables, path, stop, block, seen, observe, chunk), path, evidence
+            [lambda path, seen: self._count(tables, path, stop, block, seen, observe, chunk)], path, evidence
         )
         visits = self._visits(evidence.tally, observe, chunk)
         earned = jnp.where(visits > before.visits, as_float(visits - before.visits) * tables.rewards, 0)

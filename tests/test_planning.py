@@ -110,6 +110,23 @@ def test_cliffs_and_very_rare_moves_are_learned_or_reported():
     assert harder["mean_field_error"].where(harder["converged"]).max() < 1e-3
 
 
+def test_two_risk_groups_are_learned_where_one_mixes_sharply_or_is_never_infected():
+    results = sj.sweep(
+        sj.games.risk_groups(), sj.PlanningSandbox(300.0), range(100, 116), {"distancing_cost": [0.3, 0.4]}
+    )
+    assert results["converged"].all()
+    assert results["mean_field_error"].max() < 0.02
+
+
+@pytest.mark.parametrize(("kind", "regularised"), [("joint", False), ("all", True)])
+def test_games_that_see_actions_or_statistics_and_have_populations_are_learned(kind, regularised):
+    errors, bars, converged = accuracy.on_games_of_kind(kind, range(15_000, 15_032, 2), regularised=regularised)
+    assert np.median(errors) < 0.01
+    assert converged.mean() > 0.9
+    assert errors[converged].max() < 0.02
+    assert_holds_95_times_in_100(errors <= bars)
+
+
 def test_the_best_of_200_actions_is_not_just_the_luckiest():
     game = sj.games.capital_accumulation()
     run = sj.learn(game, sj.PlanningSandbox(1000.0), KEY)

@@ -41,7 +41,9 @@ def drawn_figures(results: xr.Dataset, mapping: Callable[..., Iterator[Any]] = m
     """Each figure's name and PNG. A pool's `map` draws them in other processes, and each is sent only what it shows."""
     results = tidy(results)
     of_error = () if "history_mean_field_error" in results else ("history_mean_field",)
-    jobs: dict[str, tuple[Any, xr.Dataset]] = {"error": (error_figure, _with_only(results, *of_error))}
+    # With one state, μ is always 1.
+    has_law = results.sizes["state"] > 1
+    jobs: dict[str, Any] = {"error": (error_figure, _with_only(results, *of_error))} if has_law else {}
     for name in game_parameters(results)[:_MOST_SETTINGS_DRAWN]:
         jobs[f"statics-{name}"] = functools.partial(statics_figure, x=name), _with_only(results)
     for place, setting in enumerate(best_settings(results, _MOST_SETTINGS_DRAWN), 1):
@@ -50,7 +52,8 @@ def drawn_figures(results: xr.Dataset, mapping: Callable[..., Iterator[Any]] = m
         plain = re.sub(r"[^a-z0-9_=.+-]", "_", name.lower())[:150]
         is_free = plain == name and f"episodes-{name}" not in jobs
         suffix = f"-{plain}" + ("" if is_free else f"-{place}") if name else ""
-        jobs[f"mean_field{suffix}"] = mean_field_figure, _with_only(setting)
+        if has_law:
+            jobs[f"mean_field{suffix}"] = mean_field_figure, _with_only(setting)
         jobs[f"episodes{suffix}"] = episodes_figure, _with_only(first_seeds(setting), *_ACROSS_EPISODES)
         if "history_step_q_values" in results:
             jobs[f"within_episode{suffix}"] = within_episode_figure, _with_only(first_seeds(setting), *_WITHIN_EPISODE)

@@ -1,6 +1,7 @@
 """Comparative statics: how the equilibrium moves with a setting of the game."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -37,7 +38,7 @@ def statics_figure(results: xr.Dataset, x: str) -> Figure:
     results = tidy(results)
     names = ["policy" if results.sizes["state"] == 1 else "mean_field"]
     names += [name for name in ("statistics", "welfare") if name in results]
-    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    figure = Figure(figsize=(11, 4.8), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         plot_statics(results, x, name, axes)
     about = ", ".join(filter(None, (results.attrs["game"], _along(results, x)[1])))
@@ -78,9 +79,15 @@ def plot_statics(results: xr.Dataset, x: str, variable: str = "welfare", ax: Axe
     ax.set(xlabel=x, ylabel=title, xscale=scale_of(xs))
     if len(np.unique(xs)) == 2:
         ax.set_xticks(np.unique(xs), list(map(shown, np.unique(xs))))
+    if variable in ("mean_field", "policy"):
+        # Otherwise a share that does not move would show its noise at full height.
+        ax.update_datalim([(xs[0], 0)])
+        ax.autoscale_view()
     ax.grid(alpha=0.2)
     if any(names):
-        for text in ax.legend(lines, [names[entry] for entry in chosen], fontsize="small").get_texts():
+        # Curves that cross leave no room for it among them.
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "ncols": 2, "frameon": False}
+        for text in ax.legend(lines, [names[entry] for entry in chosen], fontsize="small", **below).get_texts():
             text.set_parse_math(False)
     return ax
 

@@ -124,6 +124,13 @@ class Balance(NamedTuple):
         held = self.mass * self.restarts / self.traffic
         return held.sum() - self.equations.game.probes.sight.by_population(held).max(-1).sum()
 
+    def unevenness(self) -> Array:
+        """The masses times their gaps; but for a population's one sink, which the least mass of the others feeds."""
+        sight, gaps = self.equations.game.probes.sight, self.gap[: len(self.mass)]
+        is_sink = gaps < -1e-3
+        is_spared = is_sink & (sight.totals(is_sink) == 1) & (sight.count * self.mass > 0.5)
+        return jnp.where(is_spared, 0, self.mass * jnp.abs(gaps)).sum()
+
     def policy_change(self, change: Array) -> Array:
         """How far a change of (h, y) moves the policy, by Hellinger's distance, over agents and states alike."""
         game, (of_values, of_along) = self.equations.game, jnp.split(change, [len(self.mass)])

@@ -29,6 +29,7 @@ class Uncertainty(NamedTuple):
     Attributes:
         noise: The 95% point of μ's error from the noise of the samples.
         misfit: The error that the last fit's surprise would have caused.
+        bend: Likewise for what the game's curvature did to the probes.
         draws: [N, S], errors of μ such as the noise causes.
         responses: [K, S], how μ moves with the slopes along each direction.
         needs: [S, A], the squares of the shares of samples that would make the error least, up to a factor.
@@ -36,6 +37,7 @@ class Uncertainty(NamedTuple):
 
     noise: Array
     misfit: Array
+    bend: Array
     draws: Array
     responses: Array
     needs: Array
@@ -69,11 +71,11 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
         return disturbed(_signs(words[:, :, :-1], bits), _signs(words[:, :, -1], bits))
 
     gaps = _in_batches(forward, jnp.arange(_DRAWS, dtype=jnp.uint32), entries)
-    missed = balance.disturbed(surprise.moves[..., None], surprise.moves[..., None], surprise.rewards)
+    missed = balance.disturbed(surprise.moves, surprise.moves, surprise.rewards)
     count = len(game.probes.duals)
     solved = solve(jnp.concatenate([gaps, missed, jacobian.columns[:, :count]], 1)).T
     moved = jnp.concatenate([solved[:, :size] * balance.mass[None, :], product(solved[:, 2 * size :], by_along)], 1)
-    draws, (misfit,), responses = jnp.split(moved, [_DRAWS, _DRAWS + 1])
+    draws, surprises, responses = jnp.split(moved, [_DRAWS, _DRAWS + 2])
     variances = (draws**2).mean(0)
     scales = reciprocal(variances**0.25)
 
@@ -90,7 +92,8 @@ def uncertainty(balance: Balance, fit: Fit, surprise: Surprise, key: Array, roun
 
     needs = _in_batches(backward, worths, entries).sum(-1)
     noise = _upper_point(jnp.sqrt(variances).sum(), draws * scales[None, :])
-    return Uncertainty(noise, jnp.abs(misfit).sum(), draws[:, :size], responses[:, :size], needs)
+    misfit, bend = jnp.abs(surprises).sum(1)
+    return Uncertainty(noise, misfit, bend, draws[:, :size], responses[:, :size], needs)
 
 
 def _signs(words: Array, bits: Array) -> Array:

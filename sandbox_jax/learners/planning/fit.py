@@ -83,7 +83,10 @@ class LocalSlopes(NamedTuple):
 
 
 class Surprise(NamedTuple):
-    """What the last fit got wrong at this round's centre, beyond the noise: chances [S, A, B] and rewards [S, A, 1]."""
+    """How far this round's centre was, beyond the noise, from the last fit and from the mean of its own probes.
+
+    Those two are the last axis of the chances [S, A, B, 2] and of the rewards [S, A, 2].
+    """
 
     moves: Array
     rewards: Array
@@ -121,9 +124,9 @@ def with_levels(fit: Fit, survey: Survey, kept: Array, ranks: Array) -> tuple[Fi
     # The max over actions would seek out stale rewards that are too high.
     is_fresh = survey.centre.visits > 0
     weights = is_fresh / ranks**2
-    error = ratio((weights * jnp.abs(of_rewards[..., 0])).sum(), weights.sum())
+    error = ratio((weights * jnp.abs(of_rewards[:, :, 0, 0])).sum(), weights.sum())
     rewards = rewards._replace(means=rewards.means - jnp.where(is_fresh, 0, _CAUTION * error)[:, :, None])
-    return fit._replace(moves=moves, rewards=rewards), Surprise(of_moves, of_rewards)
+    return fit._replace(moves=moves, rewards=rewards), Surprise(of_moves, of_rewards[:, :, 0])
 
 
 def with_slopes(fit: Fit, survey: Survey, kept: Array, probes: Probes, ranks: Array, successors: Array | None) -> Fit:
@@ -231,7 +234,7 @@ def _merged(*levels: Level) -> Level:
 
 
 def _checked(centre: Level, probed: Level, old: Level, unit: Array, scale: Array) -> tuple[Level, Array]:
-    """The three merged, and the real part of the old one's error. A sample has the variance `unit` [S, A, N]."""
+    """The three merged, and the `Surprise` [S, A, N, 2]. A sample has the variance `unit` [S, A, N]."""
 
     def discounted(level: Level) -> tuple[Level, Array]:
         gaps, variances = centre.means - level.means, centre.variances + level.variances
@@ -241,5 +244,5 @@ def _checked(centre: Level, probed: Level, old: Level, unit: Array, scale: Array
         real = ratio(bias * counts, 1 + bias * counts)[:, :, None] * gaps
         return Level(level.means, level.weights / (1 + bias * level.weights), level.variances + bias), real
 
-    (probed, _), (old, surprise) = discounted(probed), discounted(old)
-    return _merged(centre, probed, old), surprise
+    (probed, bend), (old, miss) = discounted(probed), discounted(old)
+    return _merged(centre, probed, old), jnp.stack([miss, bend], -1)

@@ -58,7 +58,7 @@ class PlanningSandbox(Learner):
     """
 
     name: ClassVar[str] = "planning_sandbox"
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     follows_met_moves: ClassVar[bool] = True
     takes_populations: ClassVar[bool] = True
     # Its estimate is already a mean over the whole run.

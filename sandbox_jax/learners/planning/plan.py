@@ -14,7 +14,7 @@ from sandbox_jax.games.sight import SMALLEST_MASS, Sight
 from sandbox_jax.learners.planning import fit as fitting
 from sandbox_jax.learners.planning import probes, rounds
 from sandbox_jax.learners.planning.equations import Equations
-from sandbox_jax.learners.planning.error_bar import uncertainty
+from sandbox_jax.learners.planning.error_bar import Uncertainty, uncertainty
 from sandbox_jax.learners.planning.exploration import Exploration, ranks_of
 from sandbox_jax.learners.planning.fit import Fit
 from sandbox_jax.learners.planning.fitted_game import carried, fitted_game
@@ -159,7 +159,7 @@ def _planned(*arguments: Any) -> tuple[Plan, Exploration]:
         Tally(fit.visits[:, :, None] * tables.prospects, fit.visits, fit.visits * tables.rewards),
     )
 
-    (centre, zoom), basis = _next_centre(sight, plan, way, leaning, doubt.noise), plan.basis
+    (centre, zoom), basis = _next_centre(sight, plan, way, leaning, doubt), plan.basis
     if probes.follows_statistics(sight):
         basis = probes.first_basis(sight, centre)
     if not probes.is_spanned(sight):
@@ -192,7 +192,7 @@ def _way_to(law: Array, shown: probes.Probes) -> tuple[Array, Array]:
     return jnp.where(is_inside, seen, way), jnp.minimum(jnp.abs(seen).sum(), jnp.abs(way).sum())
 
 
-def _next_centre(sight: Sight, plan: Plan, way: Array, leaning: Array, noise: Array) -> tuple[Array, Array]:
+def _next_centre(sight: Sight, plan: Plan, way: Array, leaning: Array, doubt: Uncertainty) -> tuple[Array, Array]:
     """Part of the `way` [M] to the answer, within a radius that doubles until a stride is taken back; and the zoom."""
     # Were the fit's error all a feedback that it lacks, this share of the way would just undo it.
     has_turned = (way * plan.stride / plan.centre).sum() < 0
@@ -206,5 +206,7 @@ def _next_centre(sight: Sight, plan: Plan, way: Array, leaning: Array, noise: Ar
         jnp.maximum(plan.centre + pace * way, jnp.maximum(_LEAST_KEPT * plan.centre, SMALLEST_MASS))
     )
     # A stride that is shorter than the probes, and still goes too far, has crossed what they are too coarse to see.
-    is_at_cliff = has_overshot & (radius < least) & (length > 2 * noise + last)
+    is_at_cliff = has_overshot & (radius < least) & (length > 2 * doubt.noise + last)
+    # But if they show no bend, it was their noise that misled it, and smaller ones would be noisier still.
+    is_at_cliff &= doubt.bend > doubt.noise
     return centre, jnp.where(is_at_cliff & (plan.zoom > _LEAST_ZOOM), plan.zoom / 2, plan.zoom)

@@ -86,7 +86,7 @@ def search(equations: Equations, start: Array, most_steps: Any) -> Found:
         change = jnp.hypot(in_mass, move[-1]) + balance.policy_change(move[size:-1])
         change += _PROBE_LENGTH * jnp.linalg.norm(move[2 * size : -1]) if len(move) > 2 * size + 1 else 0
         # Where moves are very rare, a step can look small while their flows are far from even.
-        change = jnp.maximum(change, (balance.mass * jnp.abs(balance.gap[:size])).sum())
+        change = jnp.maximum(change, balance.unevenness())
         corrections, length = last.corrections + 1, jnp.sqrt((metric * slope**2).sum())
         is_smooth = jnp.abs(along) > _LEAST_COSINE * length * jnp.sqrt((metric * last.tangent**2).sum())
         is_exact = last.trial[-1] == EXACT

@@ -91,9 +91,11 @@ def kinds(rounds: int, sizes: Sequence[int] = (40, 600)) -> None:
                 f"\n{f'A network of {states} states':38}{'plain, ns':>12}"
                 + "".join(f"{f'× {each}':>15}" for each in new)
             )
-            for learner, episodes in (("sandbox", 100), ("planning_sandbox", 100 if states < 100 else 10)):
-                for form in cases.FORMS[states > 100 :]:
-                    sweep = ("sweep", learner, episodes, 50_000, 8)
+            for learner in ("sandbox", "planning_sandbox"):
+                # The planner takes a large game's paths one at a time anyway.
+                episodes, paths = (30, 1) if states > 100 and learner != "sandbox" else (100, 8)
+                for form in cases.FORMS if states < 100 else ["lists"]:
+                    sweep = ("sweep", learner, episodes, 50_000, paths)
                     turns = [
                         [
                             timed(["network", states, form, kind], *sweep)[0, 1] / count

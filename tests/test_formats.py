@@ -52,8 +52,8 @@ def test_runs_of_unlike_versions_are_told_apart_and_named(tmp_path, caplog, caps
     out = shutil.copytree(DATA / "format_1" / "unfinished", tmp_path / "out")
     was_finished = sj.load(out)["finished"]
     results = run(out, seeds=3)
-    assert "runs of version 1 of planning_sandbox, and goes on with version 3" in caplog.text
-    assert results["first_learner_version"].values.reshape(4, 3).tolist() == [[1, 1, 2]] * 2 + [[1, 1, 3]] * 2
+    assert "runs of version 1 of planning_sandbox, and goes on with version 4" in caplog.text
+    assert results["first_learner_version"].values.reshape(4, 3).tolist() == [[1, 1, 2]] * 2 + [[1, 1, 4]] * 2
     assert ((results["learner_version"].sel(seed=[0, 1]) == 1) == was_finished).all()
     report.print_summary(results)
     for text in capsys.readouterr().out, report.write_report(results, out).read_text(encoding="utf-8"):

@@ -129,3 +129,41 @@ def test_the_optimum_of_a_game_without_a_crowd_is_that_of_a_linear_programme():
     assert sj.exact.social_optimum(sj.tabular_game(kernel, rewards, discount=0.5)).welfare == pytest.approx(
         best, abs=1e-7
     )
+
+
+@pytest.mark.parametrize("is_fine", [False, True])
+def test_a_ruinous_state_that_nobody_enters_loosens_nothing_and_stays_empty(is_fine):
+    """Two zones, of which one crowds twice as badly, and a jail with no way in or out."""
+    moves = np.stack([np.eye(3)[:2]] * 2 + [np.eye(3)[[2, 2]]])
+
+    def reward(mean_field, params):
+        return -jnp.array([mean_field[0], 2 * mean_field[1], params["jail"]])
+
+    with jax.enable_x64(is_fine):
+        game = sj.tabular_game(moves, reward, params={"jail": 0.0}, initial_distribution=[0.5, 0.5, 0], discount=0.99)
+        for jail in (1e4, 1e7):
+            found = sj.solve(game.replace(jail=jail), math.inf)
+            assert found.converged
+            np.testing.assert_allclose([*found.mean_field, found.welfare], [2 / 3, 1 / 3, 0, -2 / 3], atol=1e-3)
+
+
+def test_where_nobody_moves_the_population_stays_as_it_began():
+    def reward(mean_field, _):
+        return -0.1 * mean_field[:, None] - np.array([[0, 5.0]])
+
+    towns = sj.tabular_game([np.eye(2), np.eye(2)[::-1]], reward, initial_distribution=[0.9, 0.1], discount=0.9)
+    found = solved(towns)
+    np.testing.assert_allclose(found.mean_field, [0.9, 0.1], atol=1e-9)
+    assert found.regret_share == 0
+
+
+def test_the_optimum_is_the_law_that_the_first_one_leads_to():
+    """Infection takes two carriers, so it dies out from 1%, and lasts from 90% at best at 0.45 I (1 − I) = 0.1."""
+
+    def transition(mean_field, _):
+        infected = jnp.array([0.9 * mean_field[1] ** 2 * jnp.array([1, 0.5]), [0.9, 0.9]])
+        return jnp.stack([1 - infected, infected], -1)
+
+    for first, last in ((0.01, 0), (0.9, 2 / 3)):
+        game = sj.tabular_game(transition, [[0, -0.1], [-1, -1]], initial_distribution=[1 - first, first], discount=0.9)
+        assert sj.exact.social_optimum(game, starts=3).mean_field[1] == pytest.approx(last, abs=1e-4)

@@ -127,6 +127,17 @@ def test_games_that_see_actions_or_statistics_and_have_populations_are_learned(k
     assert_holds_95_times_in_100(errors <= bars)
 
 
+def test_a_large_game_is_learned_from_its_one_statistic():
+    rng = np.random.default_rng(3)
+    ahead, pay, load = rng.integers(210, size=(210, 2, 4)), rng.random((210, 2)), rng.random((210, 2))
+    chances, sees = rng.dirichlet(np.ones(4), (210, 2)), {"load": load}
+    game = sj.tabular_game(chances, lambda seen, _: pay - 3 * seen[0] * load, successors=ahead, sees=sees, discount=0.8)
+    run, exact = sj.learn(game, sj.PlanningSandbox(), KEY), sj.solve(game, 3.0)
+    assert run.converged
+    assert sj.exact.mean_field_error(run.mean_field, exact.mean_field) < 0.01
+    assert run.statistics == pytest.approx(exact.statistics, abs=1e-3)
+
+
 def test_the_best_of_200_actions_is_not_just_the_luckiest():
     game = sj.games.capital_accumulation()
     run = sj.learn(game, sj.PlanningSandbox(1000.0), KEY)

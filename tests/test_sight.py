@@ -216,3 +216,17 @@ def test_check_takes_each_population_as_a_class_of_its_own():
     assert [each.mean_field.shape for each in found.equilibria] == [(2, 5)]
     assert found.growth[0] < 0 < found.statistical_floor
     assert "in each population every state can reach every other" in str(found)
+
+
+def test_params_are_matched_to_populations_by_label():
+    def reward(mean_field, params):
+        return params["pay"][:, None] - mean_field
+
+    pay = pd.Series({"b": 2.0, "a": 1.0})
+    game = sj.tabular_game(np.full((3, 2, 3), 1 / 3), reward, populations=["a", "b"], params={"pay": pay}, discount=0.5)
+    assert game.params["pay"].tolist() == [1, 2]
+    assert game.replace(pay=3 * pay).params["pay"].tolist() == [3, 6]
+    with pytest.raises(ValueError, match="populations' names"):
+        sj.tabular_game(
+            np.ones((1, 1, 1)), np.ones((2, 1)), populations=["a", "b"], sees={"a": [[1]], "b": [[2]]}, discount=0
+        )

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from sandbox_jax.core.bellman import deviation_gains, optimal_q_values
 from sandbox_jax.core.operators import as_float, normalised, policy_mean, regret_share, select
+from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.exact import continuation, linear
 from sandbox_jax.exact.control import fetched, namespace, repeat
 from sandbox_jax.exact.equations import Concept, Equations, unknowns
@@ -26,6 +27,8 @@ from sandbox_jax.games.tabular import TabularGame
 
 # By whether the game's numbers are float64: the most exploitability, as a share of the range of values; and drift.
 _MOST_GAIN, _MOST_DRIFT = {False: 1e-4, True: 1e-6}, {False: 1e-3, True: 1e-5}
+# The most way that may be left to the limit, in L1.
+_MOST_LEFT = 1e-3
 # The path's Jacobian is dense. Up to so many unknowns it is the first way, and up to so many the second.
 _FEW_UNKNOWNS, _MOST_UNKNOWNS = 500, 1500
 _LEAST_EPSILON, _MOST_STEPS = 1e-14, 3000
@@ -105,24 +108,40 @@ def _judged(
     mean_field, policy, drift = sight.balanced(as_float(mean_field)), normalised(as_float(policy)), sight.count * drift
     kernel, rewards, q_values = _tables_at(equations, mean_field, policy)
     gains = sight.mean(mean_field, deviation_gains(kernel, q_values, equations.discount, policy))
-    # A game of one state has no range of values, so a little of what the crowd does to the best rewards counts too.
-    elsewhere = equations.tables(sight.field(as_float(game.even_law())))[1]
-    sizes = jnp.abs(rewards.max(-1) + equations.offset / equations.scale) * equations.rounding / _MOST_GAIN[is_fine]
-    least = (1e-3 * jnp.abs(elsewhere.max(-1) - rewards.max(-1)) + 100 * sizes).max() / (1 - equations.discount)
-    spread = jnp.ptp(sight.by_population(q_values.max(-1)), axis=-1).reshape(sight.leading)
+    # Values may be all alike, so a little of what the crowd does to the best rewards counts as their range too.
+    values, best = q_values.max(-1), rewards.max(-1)
+    crowding = jnp.abs(equations.tables(sight.field(as_float(game.even_law())))[1].max(-1) - best)
+    blur = 100 * jnp.abs(best + equations.offset / equations.scale) * equations.rounding / _MOST_GAIN[is_fine]
+    whole = jnp.ptp(sight.by_population(values), axis=-1).reshape(sight.leading)
+    whole = jnp.maximum(whole, (1e-3 * crowding + blur).max() / (1 - equations.discount))
+    # But a state that nobody is in, however ruinous, must not make a gain look small.
+    spreads = 2 * jnp.abs(values - sight.count * sight.totals(mean_field * values))
+    met = sight.mean(mean_field, spreads) + sight.mean(mean_field, crowding + blur).max() / (1 - equations.discount)
     residual = sight.count * step_residual(kernel, policy, mean_field)
-    by_gain = jnp.where(gains <= 0, 0, gains / (_MOST_GAIN[is_fine] * jnp.maximum(spread, least))).max()
-    miss = jnp.stack([by_gain, residual / tolerance, unsettled / jnp.maximum(_MOST_DRIFT[is_fine], tolerance)]).max()
+    by_gain = jnp.where(gains <= 0, 0, gains / (_MOST_GAIN[is_fine] * jnp.minimum(whole, met))).max()
+    by_drift = jnp.array([unsettled, drift]) / jnp.maximum(jnp.array([_MOST_DRIFT[is_fine], _MOST_LEFT]), tolerance)
+    miss = jnp.stack([by_gain, residual / tolerance, *by_drift]).max()
     answer = Equilibrium(
         **tables_of(equations, mean_field, policy, q_values, policy_mean(policy, rewards)),
         residual=jnp.where(jnp.isnan(residual), jnp.inf, residual),
         converged=miss <= 1,
         drift=jnp.fmin(as_float(drift), 2 * sight.count),
         cause=jnp.where(miss <= 1, SOLVED, jnp.where(jnp.isnan(q_values).any(), NOT_FINITE, NO_NASH)),
-        regret_share=regret_share(policy, q_values, mean_field),
+        # Where all actions tie, the share would be one rounding over another.
+        regret_share=jnp.where(miss <= 1, 0, regret_share(policy, q_values, mean_field)),
         uncertainty=as_float(0),
     )
     return narrowed(game, answer), jnp.where(miss <= 1, jnp.minimum(drift, 1), jnp.nan_to_num(miss, nan=jnp.inf))
+
+
+@jax.jit
+def _from_start(game: TabularGame, mean_field: Array, policy: Array) -> tuple[Array, Array]:
+    """What p₁ becomes under a policy without its trembles, the chances under their losses; and that policy."""
+    equations, policy = Equations.of(game), as_float(policy)
+    kernel, _, q_values = _tables_at(equations, as_float(mean_field), policy)
+    losses = jnp.minimum(q_values.max(-1, keepdims=True) - q_values, policy.max(-1, keepdims=True))
+    policy = normalised(jnp.where(policy < losses, 0, policy))
+    return stationary_law(kernel, policy, as_float(game.initial_distribution)).law, policy
 
 
 def _by_path(game: TabularGame, guess: Any, tolerance: Any, max_steps: Any) -> tuple[Equilibrium, Any, _Traces]:
@@ -178,10 +197,18 @@ def _solve(game: TabularGame, _: Concept, guess: Any, tolerance: Any, max_steps:
     size = unknowns(game) + game.allowed.size
     # The path takes no notice of a guess.
     ways = [_by_path, _by_rungs] if size <= _FEW_UNKNOWNS and guess is None else [_by_rungs, _by_path]
-    answer, miss, traces = ways[0](game, guess, tolerance, max_steps)
+
+    def by(way: Any) -> tuple[Equilibrium, Any, _Traces]:
+        # If the best policy splits the chain, many splits may do, and trembles have chosen one. That of p₁ comes first.
+        answer, miss, traces = way(game, guess, tolerance, max_steps)
+        drift = np.float64(1 / game.sight.count) * answer.drift
+        natural = fetched(_judged(game, *_from_start(game, *answer[:2]), drift, 0 * drift, tolerance))
+        return *select(natural[1] <= 1, natural, (answer, miss)), traces
+
+    answer, miss, traces = by(ways[0])
     # Under a transformation, the second way would be compiled and run for every game.
     if namespace(game) is np and miss > 1 and size <= _MOST_UNKNOWNS:
-        other = ways[1](game, guess, tolerance, max_steps)
+        other = by(ways[1])
         answer, miss, traces = other if other[1] < miss else (answer, miss, traces)
     return answer, traces
 

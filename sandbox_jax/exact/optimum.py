@@ -13,7 +13,7 @@ from jax import Array, lax
 from sandbox_jax.core import devices, validation
 from sandbox_jax.core.code_room import make_room
 from sandbox_jax.core.opaque import in_float64
-from sandbox_jax.core.operators import as_float, boltzmann_policy, in_working_precision, normalised, policy_mean
+from sandbox_jax.core.operators import as_float, boltzmann_policy, in_working_precision, normalised, policy_mean, select
 from sandbox_jax.core.stationary import stationary_law
 from sandbox_jax.exact import linear
 from sandbox_jax.exact.equations import Equations
@@ -21,6 +21,7 @@ from sandbox_jax.exact.measures import model_of
 from sandbox_jax.exact.solver import Equilibrium, narrowed
 from sandbox_jax.exact.solving import solve
 from sandbox_jax.games.base import Game
+from sandbox_jax.games.populations import each_own
 from sandbox_jax.games.sight import SMALLEST_MASS
 from sandbox_jax.games.tabular import TabularGame
 
@@ -31,6 +32,8 @@ _FIRST_STEP, _LAST_STEP, _MOMENTUM, _MEMORY = 0.5, 1e-4, 0.7, 0.9
 _FIRST_RESTART, _LAST_RESTART = 1e-3, 1e-12
 # Newton's method for the stationary field: its most steps, and the longest in the logarithm.
 _MOST_CORRECTIONS, _LONGEST_CORRECTION = 40, 2.0
+# The population takes so many half steps from p₁ first, which picks one of several stationary laws.
+_APPROACHING_STEPS = 1000
 
 
 class Optimum(NamedTuple):
@@ -93,12 +96,26 @@ def social_optimum(
     return found._replace(mean_field=model.split_law(found.mean_field), policy=model.split(found.policy))
 
 
-def welfare_gap(game: Game, inverse_temperature: Any = math.inf, *, weights: Any = None, **options: Any) -> WelfareGap:
+def welfare_gap(
+    game: Game,
+    inverse_temperature: Any = math.inf,
+    *,
+    regularised: bool = False,
+    initial_mean_field: Any = None,
+    weights: Any = None,
+    **options: Any,
+) -> WelfareGap:
     """The social optimum's welfare less an equilibrium's, by default Nash's; NaN if that is not solved.
 
-    The ascent also starts from the equilibrium. The other `options` are those of `social_optimum`.
+    The equilibrium is chosen as in `solve`, and the ascent also starts from its policy. The other `options`
+    are those of `social_optimum`.
     """
-    equilibrium = solve(model_of(game, "welfare_gap"), inverse_temperature)
+    equilibrium = solve(
+        model_of(game, "welfare_gap"),
+        inverse_temperature,
+        regularised=regularised,
+        initial_mean_field=initial_mean_field,
+    )
     policy = jnp.where(equilibrium.converged, equilibrium.policy, normalised(as_float(game.allowed)))
     options.setdefault("initial_policy", policy)
     optimum = social_optimum(game, weights=weights, **options)
@@ -109,6 +126,7 @@ def welfare_gap(game: Game, inverse_temperature: Any = math.inf, *, weights: Any
 def _checked_weights(game: Game, weights: Any) -> Any:
     if weights is None:
         return np.full(game.sight.count, 1 / game.sight.count)
+    weights = each_own("weights", weights, game.populations) if game.populations else weights
     return validation.shaped("weights", validation.distribution("weights", weights), (game.sight.count,), "population")
 
 
@@ -155,6 +173,17 @@ def _outcome(equations: Equations, policy: Array, z: Array, restart: Any) -> _Ou
     return _Outcome(image, law, sight.mean(law, policy_mean(policy, equations.tables(field)[1])).ravel(), residual)
 
 
+def _approached(equations: Equations, policy: Array) -> Array:
+    """A z near where a policy takes the population from p₁."""
+    sight = equations.sight
+
+    def step(_: Array, law: Array) -> Array:
+        return (law + equations.tables(sight.field(sight.law(law, policy)))[0].push(law[:, None] * policy)) / 2
+
+    law = lax.fori_loop(0, _APPROACHING_STEPS, step, as_float(equations.game.initial_distribution))
+    return jnp.log1p(sight.field(sight.law(law, policy)) / SMALLEST_MASS)
+
+
 def _ascended(game: TabularGame, logits: Array, weights: Array, steps: int) -> tuple[Array, Array, Array]:
     """From the best of some starts [starts, S, A], the last policy and its z; and the welfare that each reached."""
     equations, (logits, weights) = Equations.of(game), map(as_float, (logits, weights))
@@ -173,19 +202,27 @@ def _ascended(game: TabularGame, logits: Array, weights: Array, steps: int) -> t
         outcome = _outcome(equations, policy_of(logits), z, restart)
         return (weights * outcome.welfare).sum(), outcome
 
+    def is_sound(value: Array, outcome: _Outcome) -> Array:
+        return (outcome.residual <= equations.rounding**0.5) & jnp.isfinite(value)
+
     def step(loop: Any, pace: Any) -> tuple[Any, None]:
         logits, z, state, best = loop
         (value, outcome), slope = jax.value_and_grad(worth, has_aux=True)(logits, z, pace[1])
         # A policy under which no stationary law was found leaves the last good one in place.
-        is_sound = (outcome.residual <= equations.rounding**0.5) & jnp.isfinite(value)
-        best = jax.tree.map(functools.partial(jnp.where, is_sound), (logits, outcome.z, value), best)
+        best = select(is_sound(value, outcome), (logits, outcome.z, value), best)
         change, state = adam.update(jnp.nan_to_num(slope), state)
         return (logits + pace[0] * change, best[1], state, best), None
 
+    def reached(logits: Array) -> tuple[Array, Array, Array]:
+        value, outcome = worth(logits, _approached(equations, policy_of(logits)), as_float(_LAST_RESTART))
+        return logits, outcome.z, jnp.where(is_sound(value, outcome), value, -jnp.inf)
+
     def from_start(logits: Array) -> tuple[Array, Array, Array]:
-        standing = equations.standing(jnp.full(game.num_states, 1 / game.num_states), policy_of(logits))
-        z = jnp.log1p(equations.field_in(standing) / SMALLEST_MASS)
-        return lax.scan(step, (logits, z, adam.init(logits), (logits, z, as_float(-jnp.inf))), (sizes, restarts))[0][3]
+        z = _approached(equations, policy_of(logits))
+        last = lax.scan(step, (logits, z, adam.init(logits), (logits, z, as_float(-jnp.inf))), (sizes, restarts))[0][3]
+        # The ascent may have kept to a law that p₁ no longer leads to, and then even have lost ground.
+        ends = lax.map(reached, jnp.stack([last[0], logits]))
+        return jax.tree.map(lambda both: both[ends[2].argmax()], ends)
 
     logits, z, values = lax.map(from_start, logits)
     best = values.argmax()

@@ -75,7 +75,9 @@ class Equilibrium(NamedTuple):
         """Whether it is solved, and if not, why and what to change. A batch gets each cause, and its median regret."""
         causes = [CAUSES[cause] for cause in np.unique(self.cause)]
         causes += [describe_uncertainty(float(np.max(self.uncertainty)))] if np.any(self.uncertainty) else []
-        return "\n".join([*causes, describe_regret(float(np.median(self.regret_share)))])
+        # Its advice is about λ.
+        causes += [] if NO_NASH in np.unique(self.cause) else [describe_regret(float(np.median(self.regret_share)))]
+        return "\n".join(causes)
 
 
 class Method(NamedTuple):

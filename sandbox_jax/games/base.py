@@ -208,7 +208,7 @@ class Game(eqx.Module):
         return matching.matched(name, table, roles, self._known_labels())
 
     def _known_labels(self) -> matching.Known:
-        return matching.known_labels(populations.own_states(self.states), self.actions)
+        return matching.known_labels(populations.own_states(self.states), self.actions, self.populations)
 
     def successors(self) -> Array | None:
         """The states [S, A, B] that each pair can lead to; None if the game lists none."""

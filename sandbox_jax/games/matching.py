@@ -11,16 +11,17 @@ from sandbox_jax.core import validation
 from sandbox_jax.games.labels import Labels
 
 STATE, ACTION, NEXT_STATE = "state", "action", "next state"
+POPULATION = "population"
 # An axis that has no labels of the game's, such as the places in a list of successors.
 SLOT = "successor"
 _ROLES = {"state": STATE, "action": ACTION, "next_state": NEXT_STATE, "next state": NEXT_STATE}
 
-# For STATE and ACTION, each member's label in order.
+# For STATE, ACTION and POPULATION, each member's label in order.
 Known = dict[str, list[Any]]
 
 
-def known_labels(states: Labels | None, actions: Labels | None) -> Known:
-    known: Known = {}
+def known_labels(states: Labels | None, actions: Labels | None, populations: Sequence[str] = ()) -> Known:
+    known: Known = {POPULATION: list(populations)} if populations else {}
     for role, labels in ((STATE, states), (ACTION, actions)):
         if labels is not None and labels.names:
             known[role] = list(labels.names)
@@ -69,7 +70,7 @@ def matched(name: str, table: Any, roles: Sequence[str], known: Known) -> Any:
 
 
 def matched_param(name: str, value: Any, known: Known) -> Any:
-    """An entry of `params`, with those of its axes reordered that hold just the states' labels, or the actions'."""
+    """An entry of `params`, with those of its axes reordered that hold just the labels of one known role."""
     if not hasattr(value, "ndim") or not (parts := _parts(name, value, value.ndim)):
         return value
 
@@ -124,8 +125,12 @@ def _parts(name: str, table: Any, rank: int) -> tuple[np.ndarray, list[Any], lis
     return None
 
 
+def _kind(role: str) -> str:
+    return role if role in (ACTION, POPULATION) else STATE
+
+
 def _fits(labels: list[Any] | None, role: str, known: Known) -> bool:
-    own = known.get(ACTION if role == ACTION else STATE, ())
+    own = known.get(_kind(role), ())
     return bool(labels) and Counter(map(_key, labels or ())) == Counter(map(_key, own))
 
 
@@ -143,7 +148,7 @@ def _places(name: str, labels: list[Any] | None, role: str, known: Known) -> Any
     """Where on an axis each of the game's members lies."""
     if labels is None or role == SLOT:
         return slice(None)
-    kind = ACTION if role == ACTION else STATE
+    kind = _kind(role)
     keys, numbers = list(map(_key, labels)), [_key(place) for place in range(len(labels))]
     if kind not in known and set(keys) != set(numbers):
         known[kind] = labels

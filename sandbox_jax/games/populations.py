@@ -15,8 +15,7 @@ from sandbox_jax.core.operators import as_float
 from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.games import matching
 from sandbox_jax.games.labels import Labels, make_labels
-
-POPULATION = "population"
+from sandbox_jax.games.matching import POPULATION
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

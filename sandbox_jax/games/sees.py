@@ -25,6 +25,8 @@ def declared(sees: Any, known: matching.Known, populations: tuple[str, ...]) -> 
         )
 
     def read(name: str, table: Any, *roles: str) -> Any:
+        if "statistic" in getattr(table, "dims", ()):
+            table = table.transpose(..., "statistic")
         if populations:
             table = stacked(name, table, roles, known, populations, may_share=True)
         else:
@@ -37,6 +39,11 @@ def declared(sees: Any, known: matching.Known, populations: tuple[str, ...]) -> 
 
     if not (isinstance(sees, Mapping) and sees):
         return read("sees", sees, STATE, ACTION, SLOT)
+    if set(sees) == set(populations):
+        raise ValueError(
+            "sees names statistics, but these are the populations' names. For a table of each, write "
+            "sees={'statistic': {'population': table, ...}}."
+        )
     columns = [read(f"sees[{name!r}]", table, STATE, ACTION) for name, table in sees.items()]
     if len(shapes := {each.shape for each in columns}) > 1:
         raise ValueError(f"sees holds tables of the shapes {sorted(shapes)}: each must be [state, action].")

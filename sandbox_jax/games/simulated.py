@@ -231,7 +231,7 @@ def simulated_game(
     if state_labels is None or action_labels is None:
         key = "states" if state_labels is None else "actions"
         raise ValueError(f"num_{key} is missing: a simulator cannot tell it, so give num_{key} or {key}.")
-    known = known_labels(state_labels, action_labels)
+    known = known_labels(state_labels, action_labels, names)
     sight = sight_of(sees, declared(sees, known, names), state_labels.size, action_labels.size, names)
     size, slots = sight.count * state_labels.size, 0
     finds_slots = successors is None and kept_successors is None and size > _MOST_STATES_COUNTED_WHOLE

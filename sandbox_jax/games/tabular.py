@@ -180,8 +180,8 @@ def tabular_game(
     """
     state_labels = make_labels("states", states, num_states)
     action_labels = make_labels("actions", actions, num_actions)
-    known = matching.known_labels(state_labels, action_labels)
     names = blocks.checked_names(populations)
+    known = matching.known_labels(state_labels, action_labels, names)
     if names:
         transition, reward = _population_tables(transition, reward, successors, known, names)
     else:

@@ -129,7 +129,9 @@ def _figures(results: xr.Dataset, ranked: Any) -> dict[str, Any]:
     every = [pair for pair in itertools.combinations(varied, 2) if not set(pair) <= set(of_game)]
     pairs = every[:_MOST_MAPS]
     height = 1 + 0.26 * min(len(ranked), _MOST_RANKED_IN_FIGURE)
-    clocks = ("samples", "seconds") if "history_seconds" in results else ("samples",)
+    clocks: tuple[str, ...] = ("samples", "seconds") if "history_seconds" in results else ("samples",)
+    # With one state, μ is always 1.
+    clocks = clocks if results.sizes["state"] > 1 else ()
     return {
         "ranking": drawn(plots.plot_ranking, (10, height), most=_MOST_RANKED_IN_FIGURE)
         if len(ranked) > 1 and not of_game

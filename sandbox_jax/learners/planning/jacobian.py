@@ -49,7 +49,7 @@ class Core(NamedTuple):
         by_mass: [S, A, B], the flows' slopes by their origin's u.
         ahead: [S, A, B], ρ times the prospects.
         own_values: [S], the slope of the best Q by the own state's u.
-        by_arrivals: [S, A, B], the slopes of Q by the u at the end of each move; None on a small game.
+        by_arrivals: [S, A, B], the slopes of Q by the u at the end of each move; None without patterns.
     """
 
     successors: Any
@@ -100,8 +100,10 @@ class Jacobian(NamedTuple):
         if is_on_host(self.core.successors):
             from sandbox_jax.learners.planning.sparse_jacobian import solved
 
+            core = self.core._replace(by_arrivals=0 * self.core.ahead) if self.core.by_arrivals is None else self.core
+
             def on_host(right: Array, *, transposed: bool = False) -> Array:
-                return opaque.on_host(solved, [right], right, is_wanted, transposed, *self[1:], *self.core)[0]
+                return opaque.on_host(solved, [right], right, is_wanted, transposed, *self[1:], *core)[0]
 
             return on_host
 

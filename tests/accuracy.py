@@ -143,7 +143,8 @@ def on_games_of_kind(kind, seeds, strength=1, regularised=False):
             min(
                 abs(own.sum(-1) - each.mean_field).sum()
                 for each in (
-                    sj.solve(*game, initial_mean_field=start, regularised=regularised) for start in (own, None)
+                    sj.solve(*game, initial_mean_field=start, regularised=regularised)
+                    for start in (own if game[0].sight.sees_actions else own.sum(-1), None)
                 )
                 if each.converged
             )

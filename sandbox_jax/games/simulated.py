@@ -17,6 +17,7 @@ from sandbox_jax.core.operators import Kernel, as_float
 from sandbox_jax.core.snapshot import Snapshot, explained, snapshot
 from sandbox_jax.games import base
 from sandbox_jax.games import populations as blocks
+from sandbox_jax.games.arguments import common_fields
 from sandbox_jax.games.base import Game, Params
 from sandbox_jax.games.labels import LabelsLike, make_labels
 from sandbox_jax.games.matching import known_labels
@@ -243,7 +244,7 @@ def simulated_game(
         # These stay if the game's numbers are traced, so that no trial can be looked at.
         slots = _slots_for(size, size, action_labels.size)
     labels, slots = (state_labels, action_labels), 0 if slots >= size else slots
-    fields = base.common_fields(
+    fields = common_fields(
         *labels, discount, params, rules, initial_distribution, allowed, successors, known, sight, slots
     )
     function = _step_function(steps, sight, fields["params"])

@@ -17,6 +17,7 @@ from sandbox_jax.core.snapshot import Snapshot
 from sandbox_jax.core.tracing import reads_first_argument
 from sandbox_jax.games import base, forms, matching
 from sandbox_jax.games import populations as blocks
+from sandbox_jax.games.arguments import checked_params, common_fields, require_actions
 from sandbox_jax.games.base import Game, Params
 from sandbox_jax.games.labels import Labels, LabelsLike, make_labels
 from sandbox_jax.games.matching import ACTION, NEXT_STATE, SLOT, STATE
@@ -97,7 +98,7 @@ class TabularGame(Game):
         if base.first_fault(ruinous) is None:
             return game
         forbidden = np.asarray(ruinous)
-        base.require_actions("A reward of −∞", allowed & ~forbidden, self.states)
+        require_actions("A reward of −∞", allowed & ~forbidden, self.states)
         return dataclasses.replace(self, allowed=allowed & ~forbidden, forbidden=forbidden)
 
     def _check_shapes(self, moves: tuple[int, int, int]) -> None:
@@ -190,7 +191,7 @@ def tabular_game(
     # Sizes are those of one population.
     own = [each[0] if names and hasattr(each, "ndim") else each for each in (transition, reward, table)]
     state_labels = state_labels or _count_states(own[0], own[1], own[2] if names or successors is None else successors)
-    size, params = state_labels.size, base.checked_params(params, rules or {}, known)
+    size, params = state_labels.size, checked_params(params, rules or {}, known)
     told = (each.shape[1] for each in own if getattr(each, "ndim", 0) > 1)
     sight = sight_of(sees, table, size, action_labels.size if action_labels else next(told, None), names)
     functions = {
@@ -212,14 +213,12 @@ def tabular_game(
     if sight.sees_actions and sight.num_actions != action_labels.size:
         raise ValueError(f"sees is for {sight.num_actions} actions, and the tables have {action_labels.size}.")
     labels = (state_labels, action_labels)
-    fields = base.common_fields(
-        *labels, discount, params, rules, initial_distribution, allowed, successors, known, sight
-    )
+    fields = common_fields(*labels, discount, params, rules, initial_distribution, allowed, successors, known, sight)
     # Here the mask is known even under `jit`.
     if isinstance(reward, np.ndarray) and reward.shape[:2] == fields["allowed"].shape:
         fields["allowed"] &= ~np.isneginf(reward.reshape(*reward.shape[:2], -1)).all(-1)
         if not validation.is_traced(fields["allowed"]):
-            base.require_actions("A reward of −∞", fields["allowed"], fields["states"])
+            require_actions("A reward of −∞", fields["allowed"], fields["states"])
     game = TabularGame(
         name=name, transition_function=functions["transition"], reward_function=functions["reward"], **fields
     )

@@ -81,6 +81,12 @@ def test_the_kernel_builds_from_the_wheels_and_keeps_to_registers(sizes, capabil
     assert loaded and all("site-packages" in path for path in loaded)
 
 
+@pytest.mark.parametrize(("name", "learner"), [("risk_groups", sj.Sandbox()), ("cournot", sj.PlanningSandbox())])
+def test_the_episodes_of_populations_and_statistics_stay_on_the_card(name, learner, device, tmp_path):
+    found, _ = thunks(sj.games.CATALOGUE[name](), learner, device, tmp_path)
+    assert [kind for indent, kind in found if not indent] == ["CommandBuffer"]
+
+
 def test_a_failed_build_is_one_line():
     with pytest.raises(build.BuildError, match=r"^NVRTC failed: .*must fit in 32 bits[^\n]*$"):
         cuda.built(build.Sizes(2**20, 4, 2**20, True, False), H100)

@@ -135,7 +135,7 @@ def test_a_large_game_is_learned_from_its_one_statistic():
     run, exact = sj.learn(game, sj.PlanningSandbox(), KEY), sj.solve(game, 3.0)
     assert run.converged
     assert sj.exact.mean_field_error(run.mean_field, exact.mean_field) < 0.01
-    assert run.statistics == pytest.approx(exact.statistics, abs=1e-3)
+    np.testing.assert_allclose(run.statistics, exact.statistics, atol=1e-3)
 
 
 def test_the_best_of_200_actions_is_not_just_the_luckiest():

@@ -65,6 +65,7 @@ def test_figures_draw_the_results(finished):
     np.testing.assert_allclose(drawn.T.ravel(), setting["exact_mean_field"][0], atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_config_saved_on_windows_gives_the_same_results_and_replaces_only_on_request(finished):
     folder, _ = finished
     before = sj.load(folder / "out")
@@ -123,6 +124,7 @@ def test_the_examples_are_the_papers_experiment():
         ("seeds = 3", 'precision = "double"', "Allowed: float32, float64"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_config_gets_one_message_and_nothing_is_written(tmp_path, old, new, message):
     (tmp_path / "config.toml").write_text(CONFIG.replace(old, new))
     outcome = invoke("run", tmp_path / "config.toml", "--out", tmp_path / "out")

@@ -115,6 +115,7 @@ def test_the_present_format_stores_what_its_sample_holds():
         assert {(name, leaf.shape) for name, leaf in named if "." in (name or "")} in found
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_no_longer_fits_is_named(tmp_path):
     out = shutil.copytree(DATA / "format_1" / "unfinished", tmp_path / "out")
     for path in (out / "checkpoints").iterdir():

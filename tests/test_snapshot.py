@@ -58,6 +58,7 @@ def test_games_keep_the_variables_and_arrays_that_their_functions_read():
     ],
     ids=["jit", "checkpoint", "cond", "map"],
 )
+@pytest.mark.slow
 def test_a_large_array_behind_one_of_jaxs_caches_is_read_again_and_tells_games_apart(wrapped):
     helper = wrapped(lambda mean_field: (table * mean_field.sum()).mean())
     shares, digests = [], set()
@@ -97,6 +98,7 @@ def test_a_learner_keeps_its_schedule():
     assert [first_step(learner) for learner in learners] == [0.25, 0.5]
 
 
+@pytest.mark.slow
 def test_a_function_is_read_again_for_another_precision_or_process_only_if_it_is_unchanged():
     table = np.array([[0, 0.1]] * 2)
     game = paying(lambda mean_field, _: table + 0 * mean_field[0])

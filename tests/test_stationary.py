@@ -40,6 +40,7 @@ def built(copies, chain, start, direction=0.0):
 
 @both_sizes
 @both_precisions
+@pytest.mark.slow
 def test_solve_gives_the_exact_law(precise, copies):
     with jax.enable_x64(precise):
         for seed in range(30):

@@ -47,6 +47,7 @@ def test_each_row_is_the_run_that_learn_replays(saved):
             np.testing.assert_allclose(row[name], expected, atol=2e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_batch_size_and_the_number_of_cores_change_nothing(saved, monkeypatch):
     monkeypatch.setattr(machines, "core_count", lambda: 7)
     xr.testing.assert_allclose(sj.sweep(GAME, SHORT, 3, GRID, batch_size=5), saved[1], atol=1e-5)
